@@ -1,0 +1,64 @@
+//! Why the broker refuses a request. Each door maps these to its own codes.
+
+use crate::{
+    ledger::LedgerError, managed_ledger::LogError, metadata::MetadataError, names::NameError,
+};
+
+/// The text reaches the client. The Go client searches it for the names of wire error codes, so it
+/// must contain none of them.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BrokerError {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    /// A topic, or the namespace, tenant or cluster that a request names.
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    NoSubscription(String),
+    #[error("{0}")]
+    AlreadyExists(String),
+    /// It has children, such as a namespace with topics.
+    #[error("{0}")]
+    NotEmpty(String),
+    /// It has clients attached.
+    #[error("{0}")]
+    InUse(String),
+    /// The request is understood but contradicts itself or what exists.
+    #[error("{0}")]
+    Invalid(String),
+    /// A setting or a limit forbids it.
+    #[error("{0}")]
+    NotAllowed(String),
+    /// Names a Pulsar feature, in the plural, that Geminga lacks.
+    #[error("{0} are not supported")]
+    Unsupported(&'static str),
+    #[error("{0}")]
+    ProducerConflict(String),
+    #[error("{0}")]
+    ConsumerConflict(String),
+    /// Key_Shared hash ranges that are empty or overlap.
+    #[error("{0}")]
+    BadHashRanges(String),
+    #[error("the consumer is not attached")]
+    NoConsumer,
+    /// The topic is being unloaded or the broker is stopping. Trying again may work.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the disk is full: publishing resumes when consumers have freed space")]
+    DiskFull,
+    #[error("{0}")]
+    Storage(String),
+    #[error(transparent)]
+    Metadata(#[from] MetadataError),
+}
+
+impl From<LogError> for BrokerError {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Missing(_) => Self::NotFound(error.to_string()),
+            LogError::Metadata(error) => Self::Metadata(error),
+            LogError::Ledger(LedgerError::NotEnoughBookies { full: true, .. }) => Self::DiskFull,
+            LogError::Ledger(_) | LogError::Damaged { .. } => Self::Storage(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Wall-clock time, behind an interface so that tests and simulations can supply their own.
+//!
+//! Intervals and timers use `tokio::time`, which a test can pause.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub trait Clock: Send + Sync {
+    /// Milliseconds since the Unix epoch. May jump in either direction.
+    fn now_ms(&self) -> u64;
+}
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now_ms(&self) -> u64 {
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |elapsed| elapsed.as_millis() as u64)
+    }
+}
+
+/// Follows tokio's clock, so pausing and advancing that moves both kinds of time together.
+#[cfg(test)]
+pub struct TestClock(tokio::time::Instant);
+
+#[cfg(test)]
+impl TestClock {
+    pub fn start() -> Self {
+        Self(tokio::time::Instant::now())
+    }
+}
+
+#[cfg(test)]
+impl Clock for TestClock {
+    fn now_ms(&self) -> u64 {
+        1_700_000_000_000 + self.0.elapsed().as_millis() as u64
+    }
+}

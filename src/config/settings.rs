@@ -1,0 +1,128 @@
+//! Every setting, declared once: key, type, default, allowed range and help.
+
+use std::net::IpAddr;
+
+use super::value::{Digest, TopicType, Value};
+
+pub struct Declaration {
+    pub key: &'static str,
+    pub default: &'static str,
+    pub help: &'static [&'static str],
+}
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $key:literal $field:ident: $type:ty = $default:literal $(, $range:expr)?;)*) => {
+        #[derive(Clone, Debug)]
+        pub struct Config { $($(#[doc = $help])+ pub $field: $type,)* }
+
+        pub const DECLARATIONS: &[Declaration] =
+            &[$(Declaration { key: $key, default: $default, help: &[$($help),+] },)*];
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self { $($field: Value::parse($default).expect("declared defaults parse"),)* }
+            }
+        }
+
+        impl Config {
+            /// `None` for an unknown key. An error says what the value should have been.
+            pub(super) fn set(&mut self, key: &str, text: &str) -> Option<Result<(), String>> {
+                Some(match key {
+                    $($key => <$type>::parse(text).and_then(|value| {
+                        $(if !$range.contains(&value) {
+                            return Err(format!("from {} to {}", $range.start(), $range.end()));
+                        })?
+                        self.$field = value;
+                        Ok(())
+                    }),)*
+                    _ => return None,
+                })
+            }
+        }
+    };
+}
+
+const MAX: u32 = i32::MAX as u32;
+
+settings! {
+    /// Port of the binary protocol. 0 picks a free one.
+    "brokerServicePort" broker_service_port: u16 = "6650";
+    /// Port of the admin API, HTTP lookup and metrics. 0 picks a free one.
+    "webServicePort" web_service_port: u16 = "8080";
+    /// Address to listen on. 0.0.0.0 opens the broker to other machines.
+    "bindAddress" bind_address: IpAddr = "127.0.0.1";
+    /// Host name that lookups give to clients. Empty means localhost.
+    "advertisedAddress" advertised_address: Option<String> = "";
+    /// Name of this cluster.
+    "clusterName" cluster_name: String = "standalone";
+    /// A connection that is silent this long is pinged, and closed after as long again. 0 turns this off.
+    "keepAliveIntervalSeconds" keep_alive_interval_seconds: u32 = "30";
+    /// Most connections to the binary protocol port. 0 leaves only the limit on open files.
+    "brokerMaxConnections" broker_max_connections: u32 = "0";
+    /// How long a shutdown may wait for writes and acknowledgements to become durable.
+    "brokerShutdownTimeoutMs" broker_shutdown_timeout_ms: u32 = "60000", 1..=MAX;
+    /// Largest entry, in bytes.
+    "maxMessageSize" max_message_size: u32 = "5242880", 1024..=134_217_728;
+    /// Memory for sends that are not durable yet. Beyond it, the sockets of producers are paused.
+    "maxMessagePublishBufferSizeInMB" max_message_publish_buffer_size_in_mb: u32 = "64", 1..=MAX;
+
+    /// Create a topic when a client first uses it.
+    "allowAutoTopicCreation" allow_auto_topic_creation: bool = "true";
+    /// What such a topic is: non-partitioned or partitioned.
+    "allowAutoTopicCreationType" allow_auto_topic_creation_type: TopicType = "non-partitioned";
+    /// Partitions of an automatically created partitioned topic.
+    "defaultNumPartitions" default_num_partitions: u32 = "1", 1..=10_000;
+    /// Create a durable subscription when a consumer first uses it.
+    "allowAutoSubscriptionCreation" allow_auto_subscription_creation: bool = "true";
+
+    /// Unacknowledged messages at which a Shared or Key_Shared consumer gets no more. 0 is no limit.
+    "maxUnackedMessagesPerConsumer" max_unacked_messages_per_consumer: u32 = "50000";
+    /// The same for all consumers of a subscription together. Redeliveries still go out.
+    "maxUnackedMessagesPerSubscription" max_unacked_messages_per_subscription: u32 = "200000";
+    /// Remember acknowledgements of single messages within a batch.
+    "acknowledgmentAtBatchIndexLevelEnabled" acknowledgment_at_batch_index_level_enabled: bool = "true";
+    /// Pause before a Failover consumer takes over from one that is still connected.
+    "activeConsumerFailoverDelayTimeMillis" active_consumer_failover_delay_time_millis: u32 = "1000";
+    /// Share out Key_Shared keys by consistent hashing rather than by splitting ranges.
+    "subscriptionKeySharedUseConsistentHashing" subscription_key_shared_use_consistent_hashing: bool = "true";
+    /// Points that each consumer has on the hash ring.
+    "subscriptionKeySharedConsistentHashingReplicaPoints" subscription_key_shared_consistent_hashing_replica_points: u32 = "100", 1..=1000;
+    /// Entries remembered for a busy Key_Shared consumer. Beyond that it rereads the log; no other consumer waits.
+    "keySharedLookAheadMsgInReplayThresholdPerConsumer" key_shared_look_ahead_per_consumer: u32 = "2000";
+
+    /// Bookies that a ledger is striped over. Empty means 3, or all bookies if there are fewer.
+    "managedLedgerDefaultEnsembleSize" managed_ledger_default_ensemble_size: Option<u32> = "";
+    /// Copies of each entry. Empty means 2, or 1 on an ensemble of one.
+    "managedLedgerDefaultWriteQuorum" managed_ledger_default_write_quorum: Option<u32> = "";
+    /// Copies that must be fsynced before a receipt. Empty means 2, or 1 if there is one copy.
+    "managedLedgerDefaultAckQuorum" managed_ledger_default_ack_quorum: Option<u32> = "";
+    /// Checksum of entries in new ledgers: CRC32C, CRC32, MAC or DUMMY.
+    "managedLedgerDigestType" managed_ledger_digest_type: Digest = "CRC32C";
+    /// A ledger rolls over at this many entries, once it has reached the minimum age.
+    "managedLedgerMaxEntriesPerLedger" managed_ledger_max_entries_per_ledger: u32 = "50000", 1..=MAX;
+    /// A ledger rolls over at this size, whatever its age.
+    "managedLedgerMaxSizePerLedgerMbytes" managed_ledger_max_size_per_ledger_mbytes: u32 = "2048", 1..=MAX;
+    /// Minimum age for a rollover by entries.
+    "managedLedgerMinLedgerRolloverTimeMinutes" managed_ledger_min_ledger_rollover_time_minutes: u32 = "10";
+    /// A ledger rolls over at this age, on an idle topic too.
+    "managedLedgerMaxLedgerRolloverTimeMinutes" managed_ledger_max_ledger_rollover_time_minutes: u32 = "240", 1..=MAX;
+    /// A cursor's ledger is replaced by a fresh snapshot at this many entries.
+    "managedLedgerCursorMaxEntriesPerLedger" managed_ledger_cursor_max_entries_per_ledger: u32 = "50000", 1..=MAX;
+    /// Memory for entries on their way to consumers, over all topics.
+    "managedLedgerCacheSizeMB" managed_ledger_cache_size_mb: u32 = "96";
+    /// How long an entry stays in that cache.
+    "managedLedgerCacheEvictionTimeThresholdMillis" managed_ledger_cache_eviction_time_threshold_millis: u32 = "1000", 1..=MAX;
+    /// Memory for reads from bookies that are under way.
+    "managedLedgerMaxReadsInFlightSizeInMB" managed_ledger_max_reads_in_flight_size_in_mb: u32 = "32", 1..=65_536;
+    /// Keep consumed ledgers this long. -1 is for ever; 0 here or in the size keeps nothing.
+    "defaultRetentionTimeInMinutes" default_retention_time_in_minutes: i64 = "0", -1..=i64::from(MAX);
+    /// Keep consumed ledgers while a topic is no larger than this. -1 is no limit.
+    "defaultRetentionSizeInMB" default_retention_size_in_mb: i64 = "0", -1..=i64::from(MAX);
+    /// How long after start-up the topics that no client has used are checked for consumed ledgers.
+    "retentionCheckIntervalInSeconds" retention_check_interval_in_seconds: u32 = "120", 1..=MAX;
+
+    /// Share of a disk in use at which its bookie turns read-only.
+    "diskUsageThreshold" disk_usage_threshold: f64 = "0.95", 0.001..=0.999;
+    /// Share of a disk in use at which consumed ledgers are deleted at once.
+    "diskUsageWarnThreshold" disk_usage_warn_threshold: f64 = "0.90", 0.001..=0.999;
+}

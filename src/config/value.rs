@@ -1,0 +1,56 @@
+//! The types that settings have, and how each is spelled.
+
+use std::net::IpAddr;
+
+pub trait Value: Sized {
+    /// On failure, says what was expected.
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+macro_rules! from_str_values {
+    ($($type:ty => $expected:literal,)*) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                text.to_ascii_lowercase().parse().map_err(|_| $expected.to_owned())
+            }
+        }
+    )*};
+}
+
+from_str_values! {
+    bool => "true or false",
+    u16 => "a whole number from 0 to 65535",
+    u32 => "a whole number from 0 to 4294967295",
+    i64 => "a whole number",
+    f64 => "a number",
+    IpAddr => "an IP address",
+}
+
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl<T: Value> Value for Option<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        (!text.is_empty()).then(|| T::parse(text)).transpose()
+    }
+}
+
+macro_rules! choice {
+    ($name:ident { $($variant:ident = $text:literal),* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant),* }
+
+        impl Value for $name {
+            fn parse(text: &str) -> Result<Self, String> {
+                $(if text.eq_ignore_ascii_case($text) { return Ok(Self::$variant); })*
+                Err(format!("one of {}", [$($text),*].join(", ")))
+            }
+        }
+    };
+}
+
+choice!(TopicType { NonPartitioned = "non-partitioned", Partitioned = "partitioned" });
+choice!(Digest { Crc32 = "CRC32", Mac = "MAC", Crc32c = "CRC32C", Dummy = "DUMMY" });

@@ -1,0 +1,13 @@
+//! Geminga, a drop-in Apache Pulsar broker. `docs/architecture.md` describes the layers.
+#![allow(dead_code, unused_imports)]
+
+mod bookie;
+mod broker;
+mod clock;
+mod config;
+mod ledger;
+mod managed_ledger;
+mod metadata;
+mod names;
+mod protocol;
+mod service;

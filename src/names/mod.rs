@@ -1,0 +1,10 @@
+//! Identifiers that every layer shares. A value of these types has been checked, so it is safe to
+//! use in a metadata path.
+
+mod encoding;
+mod ids;
+mod topic;
+
+pub use encoding::{form_decode, form_encode};
+pub use ids::{BookieId, EntryId, LedgerId, Position};
+pub use topic::{NameError, NamespaceName, SubscriptionName, TopicName, check_entity_name};

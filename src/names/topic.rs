@@ -1,0 +1,224 @@
+//! Names of tenants, namespaces, topics and subscriptions. A name is either refused here or works
+//! everywhere.
+
+use std::{fmt, sync::Arc};
+
+use super::form_encode;
+
+/// Longest tenant, cluster or namespace name, in bytes.
+const MAX_ENTITY_BYTES: usize = 255;
+/// Longest local topic name or subscription name, in bytes.
+const MAX_LOCAL_BYTES: usize = 1024;
+const SCHEME: &str = "persistent://";
+const PARTITION_INFIX: &str = "-partition-";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("invalid {kind} name {name:?}: {reason}")]
+    Invalid {
+        kind: &'static str,
+        name: String,
+        reason: &'static str,
+    },
+    /// Pulsar accepts the name, but Geminga lacks what it stands for.
+    #[error("{0} are not supported")]
+    Unsupported(&'static str),
+}
+
+fn invalid(kind: &'static str, name: &str, reason: &'static str) -> NameError {
+    let name = name.chars().take(200).collect();
+    NameError::Invalid { kind, name, reason }
+}
+
+fn check_path_part(kind: &'static str, name: &str, max_bytes: usize) -> Result<(), NameError> {
+    let reason = match name {
+        _ if name.trim().is_empty() => "it is empty",
+        "." | ".." => "it cannot be part of a path",
+        _ if name.len() > max_bytes => "it is too long",
+        _ if name.chars().any(char::is_control) => "it holds a control character",
+        _ => return Ok(()),
+    };
+    Err(invalid(kind, name, reason))
+}
+
+/// Checks the name of a cluster, a tenant, or a namespace without its tenant.
+pub fn check_entity_name(kind: &'static str, name: &str) -> Result<(), NameError> {
+    check_path_part(kind, name, MAX_ENTITY_BYTES)?;
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_=:.".contains(c);
+    if name.chars().all(allowed) {
+        Ok(())
+    } else {
+        let reason = "only letters, digits and - _ = : . are allowed";
+        Err(invalid(kind, name, reason))
+    }
+}
+
+/// `tenant/namespace`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NamespaceName(Arc<str>);
+
+impl NamespaceName {
+    pub fn new(tenant: &str, namespace: &str) -> Result<Self, NameError> {
+        check_entity_name("tenant", tenant)?;
+        check_entity_name("namespace", namespace)?;
+        Ok(Self(format!("{tenant}/{namespace}").into()))
+    }
+
+    pub fn parse(name: &str) -> Result<Self, NameError> {
+        let (tenant, namespace) = name
+            .split_once('/')
+            .ok_or_else(|| invalid("namespace", name, "expected tenant/namespace"))?;
+        Self::new(tenant, namespace)
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.0.split_once('/').map_or("", |(tenant, _)| tenant)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A persistent topic or one partition of it. Displays as `persistent://tenant/namespace/local`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicName {
+    namespace: NamespaceName,
+    local: Arc<str>,
+}
+
+impl TopicName {
+    pub fn new(namespace: NamespaceName, local: &str) -> Result<Self, NameError> {
+        check_path_part("topic", local, MAX_LOCAL_BYTES)?;
+        if local.contains('/') {
+            return Err(invalid("topic", local, "it holds a slash"));
+        }
+        let local = local.into();
+        Ok(Self { namespace, local })
+    }
+
+    /// Takes a full name, `tenant/namespace/topic`, or a bare name in `public/default`.
+    pub fn parse(name: &str) -> Result<Self, NameError> {
+        let (has_scheme, path) = match name.split_once("://") {
+            Some(("persistent", path)) => (true, path),
+            Some(("non-persistent", _)) => {
+                return Err(NameError::Unsupported("non-persistent topics"));
+            }
+            Some(_) => return Err(invalid("topic", name, "its scheme is not persistent://")),
+            None => (false, name),
+        };
+        match path.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [local] if !has_scheme => Self::new(NamespaceName::new("public", "default")?, local),
+            [tenant, namespace, local] => Self::new(NamespaceName::new(tenant, namespace)?, local),
+            [_, _, _, _] if has_scheme => Err(NameError::Unsupported(
+                "topic names with a cluster part (tenant/cluster/namespace/topic)",
+            )),
+            _ => Err(invalid("topic", name, "expected tenant/namespace/topic")),
+        }
+    }
+
+    pub fn namespace(&self) -> &NamespaceName {
+        &self.namespace
+    }
+
+    pub fn local(&self) -> &str {
+        &self.local
+    }
+
+    /// `tenant/namespace/persistent/<encoded local name>`: the tail of this topic's metadata paths.
+    pub fn storage_name(&self) -> String {
+        format!("{}/persistent/{}", self.namespace, form_encode(&self.local))
+    }
+
+    /// Fails only if the suffix makes the name too long.
+    pub fn partition(&self, index: u32) -> Result<Self, NameError> {
+        let local = format!("{}{PARTITION_INFIX}{index}", self.local);
+        Self::new(self.namespace.clone(), &local)
+    }
+
+    /// The partitioned topic and the index, if this is spelled like one of its partitions.
+    pub fn as_partition(&self) -> Option<(Self, u32)> {
+        let (parent, digits) = self.local.rsplit_once(PARTITION_INFIX)?;
+        let index = u32::try_from(digits.parse::<i32>().ok()?).ok()?;
+        let parent = Self::new(self.namespace.clone(), parent).ok()?;
+        (index.to_string() == digits).then_some((parent, index))
+    }
+}
+
+/// Any printable text. Slashes are allowed, since Pulsar Functions name subscriptions with them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SubscriptionName(Arc<str>);
+
+impl SubscriptionName {
+    pub fn parse(name: &str) -> Result<Self, NameError> {
+        check_path_part("subscription", name, MAX_LOCAL_BYTES)?;
+        Ok(Self(name.into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for NamespaceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{SCHEME}{}/{}", self.namespace, self.local)
+    }
+}
+
+impl fmt::Display for SubscriptionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_are_completed() {
+        for (given, full) in [
+            ("t", "persistent://public/default/t"),
+            ("a/b/t: +%", "persistent://a/b/t: +%"),
+            ("persistent://a/b/t", "persistent://a/b/t"),
+        ] {
+            assert_eq!(TopicName::parse(given).unwrap().to_string(), full);
+        }
+    }
+
+    #[test]
+    fn names_that_could_not_work_everywhere_are_refused() {
+        let long = "x".repeat(MAX_LOCAL_BYTES + 1);
+        for name in [
+            "",
+            "..",
+            "a/t",
+            "a/../t",
+            "a b/c/t",
+            "t\n",
+            "persistent://t",
+            "topic://a/b/t",
+            "a/b/c/t",
+            &long,
+        ] {
+            let refusal = TopicName::parse(name);
+            assert!(matches!(refusal, Err(NameError::Invalid { .. })), "{name}");
+        }
+    }
+
+    #[test]
+    fn only_a_canonical_suffix_makes_a_partition() {
+        let index = |name| TopicName::parse(name).unwrap().as_partition().map(|p| p.1);
+        assert_eq!(index("t-partition-12"), Some(12));
+        for name in ["t", "t-partition-01", "t-partition--1", "t-partition-1-DLQ"] {
+            assert_eq!(index(name), None, "{name}");
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Pulsar's binary protocol: frames, commands, and the layout of an entry. No sockets, no state.
+
+mod command;
+mod entry;
+mod fields;
+mod frame;
+
+pub use command::{Command, WireCommand};
+pub use entry::{BodyError, MessageBody, Stamp, Summary, crc32c, encode_body};
+pub use frame::{FRAME_OVERHEAD_BYTES, Frame, FrameError, encode_frame, split_frame};
+
+use crate::names::Position;
+
+/// Generated from `proto/PulsarApi.proto`, which also has the commands that Geminga refuses.
+#[allow(dead_code, clippy::all)]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/pulsar.proto.rs"));
+}
+
+/// The newest protocol version that Geminga speaks.
+pub const PROTOCOL_VERSION: i32 = 21;
+
+impl From<Position> for proto::MessageIdData {
+    fn from(position: Position) -> Self {
+        Self {
+            ledger_id: position.ledger.0.cast_unsigned(),
+            entry_id: position.entry.0.cast_unsigned(),
+            ..Self::default()
+        }
+    }
+}
+
+impl proto::MessageIdData {
+    pub fn position(&self) -> Position {
+        Position::new(self.ledger_id.cast_signed(), self.entry_id.cast_signed())
+    }
+}
