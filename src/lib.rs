@@ -5,6 +5,7 @@ mod bookie;
 mod broker;
 mod clock;
 mod config;
+mod disk;
 mod ledger;
 mod managed_ledger;
 mod metadata;
