@@ -17,6 +17,9 @@ pub enum BrokerError {
     NoSubscription(String),
     #[error("{0}")]
     AlreadyExists(String),
+    /// A request meant for a partitioned topic names a plain one, or the reverse.
+    #[error("{0}")]
+    WrongKind(String),
     /// It has children, such as a namespace with topics.
     #[error("{0}")]
     NotEmpty(String),

@@ -1,7 +1,240 @@
-//! Messaging rules.
+//! Messaging rules, and the registry of clusters, tenants, namespaces and topics.
+//!
+//! Every change runs to its end in a task of its own, so a caller that goes away leaves nothing
+//! half done.
 
+mod bootstrap;
+mod catalog;
 mod error;
+mod health;
+mod intent;
+mod lifecycle;
+mod locks;
+mod registry;
 pub mod stats;
+mod sweeper;
+mod tenancy;
 pub mod topic;
 
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use futures_util::future::{join, join_all};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, RwLock, watch},
+    task::AbortHandle,
+};
+
+pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;
+pub use lifecycle::MAX_PARTITIONS;
+pub use registry::TopicKind;
+pub use tenancy::NamespaceSpec;
+
+use crate::{
+    clock::Clock, config::Config, ledger::Quorum, managed_ledger::LogStore,
+    metadata::MetadataStore, names::TopicName,
+};
+use catalog::Catalog;
+use topic::TopicContext;
+
+/// The ports that the node has bound, which differ from the settings when those are 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Ports {
+    pub broker: u16,
+    pub web: u16,
+}
+
+/// Where a topic is served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lookup {
+    pub broker_url: String,
+    pub http_url: String,
+    /// The client should keep to the address that it came by, as behind a remapped container port.
+    pub through_service_url: bool,
+}
+
+#[derive(Clone)]
+pub struct Broker(Arc<Shared>);
+
+struct Shared {
+    context: TopicContext,
+    quorum: Quorum,
+    catalog: Catalog,
+    address: Lookup,
+    locks: locks::Locks,
+    /// Orders changes to clusters, tenants and namespaces. Topics never take it.
+    tenancy: tokio::sync::Mutex<()>,
+    topics: Mutex<registry::Topics>,
+    probe: Mutex<Option<health::Probe>>,
+    /// True once the ledgers of earlier runs are listed. Until then no ledger may be created.
+    ledgers_listed: watch::Sender<bool>,
+    sweeper: OnceLock<AbortHandle>,
+    /// Wakes the sweeper when a change could not be finished.
+    unsettled: Notify,
+    stopping: AtomicBool,
+    /// Shared by the changes under way, so that shutdown can wait for them.
+    changes: Arc<RwLock<()>>,
+    /// Counts the starts on this metadata.
+    run: u64,
+    producers_named: AtomicU64,
+}
+
+impl Broker {
+    /// `quorum` is the one that `logs` writes with.
+    pub async fn start(
+        config: Arc<Config>,
+        metadata: Arc<dyn MetadataStore>,
+        logs: LogStore,
+        quorum: Quorum,
+        clock: Arc<dyn Clock>,
+        ports: Ports,
+    ) -> Result<Self, BrokerError> {
+        let address = advertised(&config, ports);
+        let catalog = Catalog::new(metadata);
+        let prepared = bootstrap::prepare(&catalog, &config.cluster_name, &address);
+        let (prepared, run) = join(prepared, catalog.next_run()).await;
+        prepared?;
+        let topics = registry::Topics::new(intent::unfinished(&catalog).await?);
+        let broker = Self(Arc::new(Shared {
+            context: TopicContext {
+                config,
+                clock,
+                logs,
+            },
+            quorum,
+            catalog,
+            address,
+            locks: locks::Locks::default(),
+            tenancy: tokio::sync::Mutex::default(),
+            topics: Mutex::new(topics),
+            probe: Mutex::default(),
+            ledgers_listed: watch::Sender::new(false),
+            sweeper: OnceLock::new(),
+            unsettled: Notify::new(),
+            stopping: AtomicBool::new(false),
+            changes: Arc::default(),
+            run: run?,
+            producers_named: AtomicU64::new(0),
+        }));
+        let sweeper = || tokio::spawn(broker.clone().run_sweeper()).abort_handle();
+        broker.0.sweeper.get_or_init(sweeper);
+        Ok(broker)
+    }
+
+    /// Refuses new loads and changes, waits for those under way, and closes every topic. An error
+    /// means that some topic could not store its state.
+    pub async fn shutdown(&self) -> Result<(), BrokerError> {
+        self.0.stopping.store(true, Ordering::SeqCst);
+        if let Some(sweeper) = self.0.sweeper.get() {
+            sweeper.abort();
+        }
+        self.0.ledgers_listed.send_replace(true);
+        // A stuck change must not keep the other topics from storing their acknowledgements. The
+        // second round is for the loads that were under way.
+        let (first, _no_changes) = join(self.close_all(), self.0.changes.write()).await;
+        first.and(self.close_all().await)
+    }
+
+    async fn close_all(&self) -> Result<(), BrokerError> {
+        let closes = self.loaded().into_iter().map(|(name, topic)| async move {
+            let closed = topic.close(true).await;
+            closed.inspect_err(|error| tracing::error!("cannot close {name}: {error}"))
+        });
+        join_all(closes).await.into_iter().collect()
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.0.context.config
+    }
+
+    pub fn clock(&self) -> &Arc<dyn Clock> {
+        &self.0.context.clock
+    }
+
+    pub fn logs(&self) -> &LogStore {
+        &self.0.context.logs
+    }
+
+    /// `host:port` of the admin API, by which Pulsar names a broker.
+    pub fn id(&self) -> &str {
+        self.0.address.http_url.trim_start_matches("http://")
+    }
+
+    /// Never the same twice, across restarts too.
+    pub fn unique_producer_name(&self) -> String {
+        let count = self.0.producers_named.fetch_add(1, Ordering::Relaxed);
+        format!("{}-{}-{count}", self.config().cluster_name, self.0.run)
+    }
+
+    pub async fn lookup(
+        &self,
+        topic: &TopicName,
+        listener: Option<&str>,
+    ) -> Result<Lookup, BrokerError> {
+        if listener.is_some_and(|name| !name.is_empty()) {
+            return Err(BrokerError::Unsupported("advertised listeners"));
+        }
+        self.check_running()?;
+        self.check_namespace(topic.namespace()).await?;
+        Ok(self.0.address.clone())
+    }
+
+    pub fn check_running(&self) -> Result<(), BrokerError> {
+        if self.0.stopping.load(Ordering::SeqCst) {
+            return Err(stopping());
+        }
+        Ok(())
+    }
+
+    /// Waits until ledgers may be opened and created.
+    async fn storage_open(&self) -> Result<(), BrokerError> {
+        let mut listed = self.0.ledgers_listed.subscribe();
+        let _ = listed.wait_for(|listed| *listed).await;
+        self.check_running()
+    }
+
+    /// Runs a change to its end, whatever becomes of the caller.
+    async fn detach<T, F>(&self, change: impl FnOnce(Self) -> F) -> Result<T, BrokerError>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, BrokerError>> + Send + 'static,
+    {
+        let under_way = self.0.changes.clone().try_read_owned();
+        let under_way = under_way.map_err(|_| stopping())?;
+        self.check_running()?;
+        let change = change(self.clone());
+        let task = tokio::spawn(async move {
+            let _under_way = under_way;
+            change.await
+        });
+        let aborted = |error| BrokerError::Unavailable(format!("the request was aborted: {error}"));
+        task.await.map_err(aborted)?
+    }
+}
+
+fn stopping() -> BrokerError {
+    BrokerError::Unavailable("the broker is shutting down".into())
+}
+
+fn advertised(config: &Config, ports: Ports) -> Lookup {
+    let host = config.advertised_address.as_deref().unwrap_or("localhost");
+    let host = host.trim_matches(['[', ']']);
+    let through_service_url = host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let host = match host.parse::<Ipv6Addr>() {
+        Ok(_) => format!("[{host}]"),
+        Err(_) => host.to_owned(),
+    };
+    Lookup {
+        broker_url: format!("pulsar://{host}:{}", ports.broker),
+        http_url: format!("http://{host}:{}", ports.web),
+        through_service_url,
+    }
+}

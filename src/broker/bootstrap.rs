@@ -1,0 +1,89 @@
+//! What a first start creates. The setup record is written last, so a crash repeats the work and
+//! a later start leaves alone whatever the user has deleted or changed.
+
+use futures_util::future::try_join3;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    BrokerError, Cluster, Lookup, NamespaceSpec, Tenant,
+    catalog::{self, Catalog, FORMAT, SETUP},
+};
+use crate::{
+    metadata::Expect,
+    names::{NamespaceName, check_entity_name},
+};
+
+/// How the broker last presented itself.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Setup {
+    format: u32,
+    cluster: String,
+    service_url: String,
+    broker_service_url: String,
+}
+
+pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Lookup) -> Result<(), BrokerError> {
+    check_entity_name("cluster", cluster)?;
+    let setup = Setup {
+        format: FORMAT,
+        cluster: cluster.to_owned(),
+        service_url: own.http_url.clone(),
+        broker_service_url: own.broker_url.clone(),
+    };
+    let expect = match catalog.read_own::<Setup>(SETUP).await? {
+        Some((last, _)) if last == setup => return Ok(()),
+        Some((last, _)) if last.cluster != cluster => {
+            return Err(BrokerError::Invalid(format!(
+                "clusterName is {cluster}, but the data belongs to cluster {0}: set \
+                 clusterName={0} or use another data directory",
+                last.cluster
+            )));
+        }
+        Some((_, version)) => {
+            advertise(catalog, &setup).await?;
+            Expect::Version(version)
+        }
+        None => {
+            try_join3(
+                advertise(catalog, &setup),
+                create_defaults(catalog, cluster, "public", "default"),
+                create_defaults(catalog, cluster, "pulsar", "system"),
+            )
+            .await?;
+            Expect::Absent
+        }
+    };
+    catalog.write(SETUP, &setup, expect).await?;
+    Ok(())
+}
+
+async fn advertise(catalog: &Catalog, setup: &Setup) -> Result<(), BrokerError> {
+    let path = catalog::cluster_path(&setup.cluster);
+    let (mut cluster, expect) = match catalog.read::<Cluster>(&path).await? {
+        Some((cluster, version)) => (cluster, Expect::Version(version)),
+        None => (Cluster::new(), Expect::Absent),
+    };
+    cluster.insert("serviceUrl".into(), setup.service_url.as_str().into());
+    let broker_url = setup.broker_service_url.as_str();
+    cluster.insert("brokerServiceUrl".into(), broker_url.into());
+    catalog.write(&path, &cluster, expect).await?;
+    Ok(())
+}
+
+async fn create_defaults(
+    catalog: &Catalog,
+    cluster: &str,
+    tenant: &str,
+    namespace: &str,
+) -> Result<(), BrokerError> {
+    let info = Tenant {
+        allowed_clusters: vec![cluster.to_owned()],
+        ..Tenant::default()
+    };
+    catalog.create(&catalog::tenant_path(tenant), &info).await?;
+    let path = catalog::namespace_path(&NamespaceName::new(tenant, namespace)?);
+    let policies = NamespaceSpec::default().into_policies(cluster)?;
+    catalog.create(&path, &policies).await?;
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! Changes that take several writes. One conditional write commits the intent; idempotent steps
+//! then carry it out, after a crash too. Until its step is done, a log cannot be reached.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Broker, BrokerError, TopicKind,
+    catalog::{Catalog, FORMAT, INTENTS, damaged, intent_path, partitioned_path},
+    lifecycle::for_all,
+};
+use crate::{
+    metadata::Expect,
+    names::{Position, SubscriptionName, TopicName, form_decode},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "camelCase")]
+#[serde(rename_all_fields = "camelCase")]
+pub enum Action {
+    DeleteTopic,
+    CreateSubscription {
+        subscription: String,
+        ledger_id: i64,
+        entry_id: i64,
+        properties: BTreeMap<String, String>,
+    },
+    DeleteSubscription {
+        subscription: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    format: u32,
+    #[serde(flatten)]
+    action: Action,
+    /// The partitions that are still to do. Empty for a plain topic.
+    partitions: BTreeSet<u32>,
+}
+
+impl Intent {
+    pub fn deletes_topic(&self) -> bool {
+        matches!(self.action, Action::DeleteTopic)
+    }
+
+    /// Whether `name`, the intent's topic or a partition of it, has to wait.
+    pub fn blocks(&self, name: &TopicName) -> bool {
+        self.deletes_topic() || index(name).is_some_and(|index| self.partitions.contains(&index))
+    }
+
+    fn logs(&self, topic: &TopicName) -> Result<Vec<TopicName>, BrokerError> {
+        if self.partitions.is_empty() {
+            return Ok(vec![topic.clone()]);
+        }
+        let partition = |index: &u32| Ok(topic.partition(*index)?);
+        self.partitions.iter().map(partition).collect()
+    }
+}
+
+fn index(name: &TopicName) -> Option<u32> {
+    name.as_partition().map(|(_, index)| index)
+}
+
+/// The intents that an earlier run left.
+pub async fn unfinished(catalog: &Catalog) -> Result<HashMap<TopicName, Intent>, BrokerError> {
+    let mut intents = HashMap::new();
+    for child in catalog.children(INTENTS).await? {
+        let topic = form_decode(&child)
+            .and_then(|name| TopicName::parse(&format!("persistent://{name}")).ok())
+            .ok_or_else(|| damaged(INTENTS, format!("{child} names no topic")))?;
+        if let Some((intent, _)) = catalog.read_own(&intent_path(&topic)).await? {
+            intents.insert(topic, intent);
+        }
+    }
+    Ok(intents)
+}
+
+impl Broker {
+    /// The topics that have an unfinished intent.
+    pub(super) fn unsettled(&self) -> Vec<TopicName> {
+        self.0.topics.lock().intents.keys().cloned().collect()
+    }
+
+    pub(super) fn is_being_deleted(&self, topic: &TopicName) -> bool {
+        let topics = self.0.topics.lock();
+        topics.intents.get(topic).is_some_and(Intent::deletes_topic)
+    }
+
+    /// Commits `action` on `logs` and carries it out. It replaces the topic's earlier intent, which
+    /// only a deletion may do. The caller owns the topic.
+    pub(super) async fn commit(
+        &self,
+        topic: &TopicName,
+        action: Action,
+        logs: &[TopicName],
+    ) -> Result<(), BrokerError> {
+        let intent = Intent {
+            format: FORMAT,
+            action,
+            partitions: logs.iter().filter_map(index).collect(),
+        };
+        let path = intent_path(topic);
+        let earlier = self.0.catalog.read_own::<Intent>(&path).await?;
+        let expect = earlier.map_or(Expect::Absent, |(_, version)| Expect::Version(version));
+        // Noted first: a write that reports a failure may still have been made.
+        self.note(topic, Some(intent.clone()));
+        let written = self.0.catalog.write(&path, &intent, expect).await;
+        let done = self.roll_forward(topic).await;
+        if done.is_err() {
+            self.0.unsettled.notify_one();
+        }
+        written?;
+        done
+    }
+
+    fn note(&self, topic: &TopicName, intent: Option<Intent>) {
+        let intents = &mut self.0.topics.lock().intents;
+        match intent {
+            Some(intent) => intents.insert(topic.clone(), intent),
+            None => intents.remove(topic),
+        };
+    }
+
+    /// Carries out the topic's stored intent, if it has one. The caller owns the topic or its
+    /// namespace.
+    pub(super) async fn roll_forward(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        let path = intent_path(topic);
+        let Some((mut intent, version)) = self.0.catalog.read_own::<Intent>(&path).await? else {
+            self.note(topic, None);
+            return Ok(());
+        };
+        self.note(topic, Some(intent.clone()));
+        let action = &intent.action;
+        let step = |log| async move {
+            let outcome = self.apply(action, &log).await;
+            outcome.err().map(|error| (log, error))
+        };
+        let failures = for_all(intent.logs(topic)?, step).await;
+        let (left, errors): (Vec<_>, Vec<_>) = failures.into_iter().flatten().unzip();
+        if let Some(error) = errors.into_iter().next() {
+            // One damaged partition must not keep clients from the others.
+            if left.len() < intent.partitions.len() {
+                intent.partitions = left.iter().filter_map(index).collect();
+                let expect = Expect::Version(version);
+                self.0.catalog.write(&path, &intent, expect).await?;
+                self.note(topic, Some(intent));
+            }
+            return Err(error);
+        }
+        if intent.deletes_topic() && !intent.partitions.is_empty() {
+            self.0.catalog.remove(&partitioned_path(topic)).await?;
+        }
+        self.0.catalog.remove(&path).await?;
+        self.note(topic, None);
+        Ok(())
+    }
+
+    async fn apply(&self, action: &Action, log: &TopicName) -> Result<(), BrokerError> {
+        let outcome = match action {
+            Action::DeleteTopic => {
+                self.check_running()?;
+                return Ok(self.logs().delete(log).await?);
+            }
+            Action::CreateSubscription {
+                subscription,
+                ledger_id,
+                entry_id,
+                properties,
+            } => {
+                let name = SubscriptionName::parse(subscription)?;
+                let start = Position::new(*ledger_id, *entry_id);
+                let topic = self.load(log, &TopicKind::Partition).await?;
+                (topic.create_subscription(name, start, properties.clone())).await
+            }
+            Action::DeleteSubscription { subscription } => {
+                let name = SubscriptionName::parse(subscription)?;
+                let topic = self.load(log, &TopicKind::Partition).await?;
+                topic.delete_subscription(name, true).await
+            }
+        };
+        match outcome {
+            Err(BrokerError::AlreadyExists(_) | BrokerError::NoSubscription(_)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Creating and deleting topics and subscriptions. A name has one kind, whoever races for it, and
+//! a refused request changes nothing.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, stream};
+
+use super::{
+    Broker, BrokerError, Partitioned, TopicKind,
+    catalog::partitioned_path,
+    intent::Action,
+    registry::{FAN_OUT, missing, whole_topic},
+    stats::SubscriptionStats,
+};
+use crate::{
+    metadata::Expect,
+    names::{Position, SubscriptionName, TopicName},
+};
+
+pub const MAX_PARTITIONS: u32 = 10_000;
+
+fn taken(name: &TopicName, kind: &TopicKind) -> BrokerError {
+    BrokerError::AlreadyExists(match kind {
+        TopicKind::Partitioned(_) => format!("topic {name} already exists, with partitions"),
+        TopicKind::Plain | TopicKind::Partition => format!("topic {name} already exists"),
+    })
+}
+
+fn reserved(name: &TopicName) -> BrokerError {
+    BrokerError::Invalid(format!(
+        "topic {name} cannot be created: names that end in -partition-N are for partitions"
+    ))
+}
+
+/// Runs `step` for each item, several at a time, and always to its end: no step is cut short
+/// because another has failed.
+pub(super) async fn for_all<I, T, F: Future<Output = T>>(
+    items: Vec<I>,
+    step: impl FnMut(I) -> F,
+) -> Vec<T> {
+    let steps = stream::iter(items).map(step);
+    steps.buffered(FAN_OUT).collect().await
+}
+
+impl Broker {
+    pub async fn create_topic(&self, name: TopicName) -> Result<(), BrokerError> {
+        self.detach(|broker| async move {
+            let _hold = broker.own(&name).await?;
+            match broker.find(&name).await? {
+                Some(kind) => Err(taken(&name, &kind)),
+                None if name.as_partition().is_some() => Err(reserved(&name)),
+                None => broker.store_plain(&name).await,
+            }
+        })
+        .await
+    }
+
+    pub async fn create_partitioned(
+        &self,
+        name: TopicName,
+        topic: Partitioned,
+    ) -> Result<(), BrokerError> {
+        if name.as_partition().is_some() {
+            return Err(reserved(&name));
+        }
+        if !(1..=MAX_PARTITIONS).contains(&topic.partitions) {
+            let limit = format!("a topic has from 1 to {MAX_PARTITIONS} partitions");
+            return Err(BrokerError::Invalid(limit));
+        }
+        self.detach(|broker| async move {
+            let mut hold = broker.own(&name).await?;
+            // A client that was just told "not partitioned" is about to open the plain topic, and
+            // would fail for good if it lost now. It may never come, so the wait is short.
+            let promise = (broker.0.topics.lock().promises.get(&name))
+                .map(|(until, kept)| (*until, kept.subscribe()));
+            if let Some((until, mut kept)) = promise {
+                drop(hold);
+                let _ = tokio::time::timeout_at(until, kept.changed()).await;
+                hold = broker.own(&name).await?;
+            }
+            let _hold = hold;
+            match broker.find(&name).await? {
+                Some(kind) => Err(taken(&name, &kind)),
+                None => broker.store_partitioned(&name, &topic).await,
+            }
+        })
+        .await
+    }
+
+    /// The caller owns the name and has found it free.
+    pub(super) async fn store_plain(&self, name: &TopicName) -> Result<(), BrokerError> {
+        self.logs().create(name).await?;
+        self.0.topics.lock().promises.remove(name);
+        Ok(())
+    }
+
+    /// The caller owns the name and has found it free.
+    pub(super) async fn store_partitioned(
+        &self,
+        name: &TopicName,
+        topic: &Partitioned,
+    ) -> Result<(), BrokerError> {
+        // The last partition has the longest name.
+        name.partition(topic.partitions - 1)?;
+        let path = partitioned_path(name);
+        self.0.catalog.write(&path, topic, Expect::Absent).await?;
+        Ok(())
+    }
+
+    /// `partitioned` is the kind that the caller means. Without `force`, refuses while clients are
+    /// attached to any partition. Nothing is loaded, so a damaged topic can be deleted.
+    pub async fn delete_topic(
+        &self,
+        name: TopicName,
+        partitioned: bool,
+        force: bool,
+    ) -> Result<(), BrokerError> {
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let whole = whole_topic(&name);
+            if broker.is_being_deleted(&whole) {
+                broker.roll_forward(&whole).await?;
+            }
+            let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
+            let remedy = match (&kind, partitioned) {
+                (TopicKind::Plain, false) | (TopicKind::Partitioned(_), true) => None,
+                (TopicKind::Plain, true) => Some("is not partitioned: delete it as a plain topic"),
+                (TopicKind::Partitioned(_), false) => {
+                    Some("has partitions: delete it as a partitioned topic")
+                }
+                (TopicKind::Partition, _) => {
+                    Some("is a partition: delete the partitioned topic as a whole")
+                }
+            };
+            if let Some(remedy) = remedy {
+                return Err(BrokerError::WrongKind(format!("topic {name} {remedy}")));
+            }
+            let (broker, logs) = (&broker, kind.logs(&name)?);
+            // Once closed they stay closed, since loading needs the lock that we hold.
+            let unload = |log| async move { broker.unload(&log, force).await };
+            let unloaded = for_all(logs.clone(), unload).await;
+            unloaded.into_iter().collect::<Result<(), _>>()?;
+            broker.commit(&whole, Action::DeleteTopic, &logs).await
+        })
+        .await
+    }
+
+    /// On a partitioned topic, creates it on every partition that lacks it. A missing topic is
+    /// created if the settings allow.
+    pub async fn create_subscription(
+        &self,
+        name: TopicName,
+        subscription: SubscriptionName,
+        start: Position,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), BrokerError> {
+        if self.partitions(&name, true).await? == 0 {
+            let topic = self.topic(&name, true).await?;
+            return (topic.create_subscription(subscription, start, properties)).await;
+        }
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let mut partitions = broker.survey(&name, &subscription).await?;
+            partitions.retain(|(_, found)| !found.as_ref().is_some_and(|found| found.durable));
+            if partitions.is_empty() || partitions.iter().any(|(_, found)| found.is_some()) {
+                let reason = format!("subscription {subscription} already exists on {name}");
+                return Err(BrokerError::AlreadyExists(reason));
+            }
+            let logs: Vec<_> = partitions.into_iter().map(|(log, _)| log).collect();
+            let action = Action::CreateSubscription {
+                subscription: subscription.to_string(),
+                ledger_id: start.ledger.0,
+                entry_id: start.entry.0,
+                properties,
+            };
+            broker.commit(&name, action, &logs).await
+        })
+        .await
+    }
+
+    /// Without `force`, refuses while consumers are attached to it on any partition.
+    pub async fn delete_subscription(
+        &self,
+        name: TopicName,
+        subscription: SubscriptionName,
+        force: bool,
+    ) -> Result<(), BrokerError> {
+        if self.partitions(&name, false).await? == 0 {
+            let topic = self.topic(&name, false).await?;
+            return topic.delete_subscription(subscription, force).await;
+        }
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let mut logs = Vec::new();
+            for (log, found) in broker.survey(&name, &subscription).await? {
+                let Some(found) = found else { continue };
+                if !force && !found.consumers.is_empty() {
+                    let reason = format!("subscription {subscription} has consumers on {log}");
+                    return Err(BrokerError::InUse(reason));
+                }
+                logs.push(log);
+            }
+            if logs.is_empty() {
+                let reason = format!("subscription {subscription} not found on {name}");
+                return Err(BrokerError::NoSubscription(reason));
+            }
+            let subscription = subscription.to_string();
+            let action = Action::DeleteSubscription { subscription };
+            broker.commit(&name, action, &logs).await
+        })
+        .await
+    }
+
+    /// Finishes any earlier change, loads every partition and looks for a subscription on each,
+    /// so that what cannot be done is refused before anything is. The caller owns the topic.
+    async fn survey(
+        &self,
+        name: &TopicName,
+        subscription: &SubscriptionName,
+    ) -> Result<Vec<(TopicName, Option<SubscriptionStats>)>, BrokerError> {
+        self.roll_forward(name).await?;
+        let Some(kind @ TopicKind::Partitioned(_)) = self.find(name).await? else {
+            return Err(missing(name));
+        };
+        let look = |log| async move {
+            let topic = self.load(&log, &TopicKind::Partition).await?;
+            let found = topic.stats().await?.subscriptions.remove(subscription);
+            Ok((log, found))
+        };
+        for_all(kind.logs(name)?, look).await.into_iter().collect()
+    }
+}

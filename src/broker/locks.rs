@@ -1,0 +1,90 @@
+//! Locks by name, which take memory only while they are held or awaited.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
+
+use crate::names::{NamespaceName, TopicName};
+
+/// What a lock covers, from the outside in. They are taken in this order.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// The existence of a namespace.
+    Namespace(NamespaceName),
+    /// The existence and kind of a topic, with all its partitions.
+    Topic(TopicName),
+    /// The right to open one log.
+    Log(TopicName),
+}
+
+#[derive(Default)]
+struct Entry {
+    lock: Arc<RwLock<()>>,
+    tickets: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Locks(Arc<Mutex<HashMap<Scope, Entry>>>);
+
+pub struct Held<G> {
+    _guard: G,
+    _ticket: Ticket,
+}
+
+pub type Shared = Held<OwnedRwLockReadGuard<()>>;
+pub type Exclusive = Held<OwnedRwLockWriteGuard<()>>;
+
+/// Keeps an entry in the table.
+struct Ticket(Locks, Scope);
+
+impl Locks {
+    pub async fn shared(&self, scope: Scope) -> Shared {
+        let (lock, _ticket) = self.queue(scope);
+        let _guard = lock.read_owned().await;
+        Held { _guard, _ticket }
+    }
+
+    pub async fn exclusive(&self, scope: Scope) -> Exclusive {
+        let (lock, _ticket) = self.queue(scope);
+        let _guard = lock.write_owned().await;
+        Held { _guard, _ticket }
+    }
+
+    fn queue(&self, scope: Scope) -> (Arc<RwLock<()>>, Ticket) {
+        let mut table = self.0.lock();
+        let entry = table.entry(scope.clone()).or_default();
+        entry.tickets += 1;
+        (entry.lock.clone(), Ticket(self.clone(), scope))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut table = self.0.0.lock();
+        let entry = table.get_mut(&self.1).expect("a ticket keeps its entry");
+        entry.tickets -= 1;
+        if entry.tickets == 0 {
+            table.remove(&self.1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_lock_covers_one_name_and_leaves_nothing_behind() {
+        let locks = Locks::default();
+        let scope = |name| Scope::Topic(TopicName::parse(name).unwrap());
+        let held = locks.exclusive(scope("a")).await;
+        assert!(locks.shared(scope("a")).now_or_never().is_none());
+        assert!(locks.exclusive(scope("b")).now_or_never().is_some());
+        assert_eq!(locks.0.lock().len(), 1);
+        drop(held);
+        assert!(locks.0.lock().is_empty());
+    }
+}

@@ -1,0 +1,360 @@
+//! Which topics exist, and which are loaded. A log is open in one task at most.
+//!
+//! A partition exists by its topic's count alone. Its log is created when it is first loaded.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    Broker, BrokerError, MAX_PARTITIONS, Partitioned,
+    catalog::{self, partitioned_folder, partitioned_path},
+    intent::Intent,
+    locks::{self, Scope},
+    topic::Topic,
+};
+use crate::{
+    config::TopicType,
+    ledger::Space,
+    names::{NamespaceName, TopicName, form_decode},
+};
+
+/// How many partitions of one topic are worked on at once.
+pub(super) const FAN_OUT: usize = 32;
+/// How long a client that was told "not partitioned" has to come and create the topic.
+const PROMISE_TIME: Duration = Duration::from_secs(3);
+const MAX_PROMISES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TopicKind {
+    Plain,
+    Partitioned(Partitioned),
+    /// One partition of a partitioned topic.
+    Partition,
+}
+
+impl TopicKind {
+    /// The logs behind a name of this kind.
+    pub fn logs(&self, name: &TopicName) -> Result<Vec<TopicName>, BrokerError> {
+        match self {
+            Self::Partitioned(topic) => (0..topic.partitions)
+                .map(|index| Ok(name.partition(index)?))
+                .collect(),
+            Self::Plain | Self::Partition => Ok(vec![name.clone()]),
+        }
+    }
+
+    fn partitions(&self) -> u32 {
+        match self {
+            Self::Partitioned(topic) => topic.partitions,
+            Self::Plain | Self::Partition => 0,
+        }
+    }
+}
+
+pub(super) struct Topics {
+    pub loaded: HashMap<TopicName, Topic>,
+    /// Every intent that may be in the store.
+    pub intents: HashMap<TopicName, Intent>,
+    /// Missing topics that a client is about to create as plain ones, and until when. The sender
+    /// is dropped when that happens.
+    pub promises: HashMap<TopicName, (Instant, watch::Sender<()>)>,
+}
+
+impl Topics {
+    pub fn new(intents: HashMap<TopicName, Intent>) -> Self {
+        Self {
+            loaded: HashMap::new(),
+            intents,
+            promises: HashMap::new(),
+        }
+    }
+
+    fn open(&self, name: &TopicName) -> Option<Topic> {
+        let topic = self.loaded.get(name);
+        topic.filter(|topic| !topic.is_closed()).cloned()
+    }
+
+    pub fn is_blocked(&self, name: &TopicName) -> bool {
+        let intent = self.intents.get(&whole_topic(name));
+        intent.is_some_and(|intent| intent.blocks(name))
+    }
+
+    fn promise(&mut self, name: &TopicName) {
+        let now = Instant::now();
+        self.promises.retain(|_, (until, _)| *until > now);
+        if self.promises.len() < MAX_PROMISES {
+            let fresh = || (now, watch::Sender::new(()));
+            self.promises.entry(name.clone()).or_insert_with(fresh).0 = now + PROMISE_TIME;
+        }
+    }
+}
+
+/// The topic that a partition belongs to, or the name itself.
+pub(super) fn whole_topic(name: &TopicName) -> TopicName {
+    name.as_partition()
+        .map_or_else(|| name.clone(), |(topic, _)| topic)
+}
+
+pub(super) fn missing(name: &TopicName) -> BrokerError {
+    BrokerError::NotFound(format!("topic {name} not found"))
+}
+
+/// The locks on a topic's namespace and on the topic.
+pub(super) type Hold<L> = (locks::Shared, L);
+
+impl Broker {
+    /// The number of partitions, or 0 for a topic that has none.
+    pub async fn partitions(&self, name: &TopicName, may_create: bool) -> Result<u32, BrokerError> {
+        let name = name.clone();
+        self.detach(|broker| async move {
+            let config = broker.config();
+            {
+                let _hold = broker.share(&name).await?;
+                if let Some(kind) = broker.find(&name).await? {
+                    return Ok(kind.partitions());
+                }
+                broker.check_auto_creation(&name, may_create)?;
+                if config.allow_auto_topic_creation_type == TopicType::NonPartitioned {
+                    broker.0.topics.lock().promise(&name);
+                    return Ok(0);
+                }
+            }
+            let _hold = broker.own(&name).await?;
+            if let Some(kind) = broker.find(&name).await? {
+                return Ok(kind.partitions());
+            }
+            let topic = Partitioned {
+                partitions: config.default_num_partitions,
+                ..Partitioned::default()
+            };
+            broker.store_partitioned(&name, &topic).await?;
+            Ok(topic.partitions)
+        })
+        .await
+    }
+
+    /// The loaded topic or partition. A missing one is created as a plain topic, if `may_create`
+    /// and the settings allow it.
+    pub async fn topic(&self, name: &TopicName, may_create: bool) -> Result<Topic, BrokerError> {
+        self.check_running()?;
+        let open = {
+            let topics = self.0.topics.lock();
+            topics.open(name).filter(|_| !topics.is_blocked(name))
+        };
+        if let Some(topic) = open {
+            return Ok(topic);
+        }
+        let name = name.clone();
+        self.detach(|broker| async move {
+            {
+                let _hold = broker.share(&name).await?;
+                if let Some(kind) = broker.find(&name).await? {
+                    return broker.load(&name, &kind).await;
+                }
+            }
+            broker.check_auto_creation(&name, may_create)?;
+            let _hold = broker.own(&name).await?;
+            let kind = broker.find(&name).await?;
+            if kind.is_none() {
+                broker.store_plain(&name).await?;
+            }
+            broker.load(&name, &kind.unwrap_or(TopicKind::Plain)).await
+        })
+        .await
+    }
+
+    /// Loads everything behind a name: each partition in order, or the topic itself.
+    pub async fn load_whole(
+        &self,
+        name: &TopicName,
+    ) -> Result<(TopicKind, Vec<(TopicName, Topic)>), BrokerError> {
+        let kind = self.kind(name).await?;
+        let loads = stream::iter(kind.logs(name)?).map(|log| async move {
+            let topic = self.topic(&log, false).await?;
+            Ok::<_, BrokerError>((log, topic))
+        });
+        Ok((kind, loads.buffered(FAN_OUT).try_collect().await?))
+    }
+
+    pub async fn kind(&self, name: &TopicName) -> Result<TopicKind, BrokerError> {
+        let name = name.clone();
+        self.detach(|broker| async move {
+            let _hold = broker.share(&name).await?;
+            broker.find(&name).await?.ok_or_else(|| missing(&name))
+        })
+        .await
+    }
+
+    /// Plain topics and single partitions, sorted.
+    pub async fn topics(&self, namespace: &NamespaceName) -> Result<Vec<TopicName>, BrokerError> {
+        let partitioned = self.partitioned_topics(namespace).await?;
+        let mut names = BTreeSet::from_iter(self.logs().list(namespace).await?);
+        for name in partitioned {
+            if let Some(topic) = self.read_partitioned(&name).await? {
+                names.extend(TopicKind::Partitioned(topic).logs(&name)?);
+            }
+        }
+        Ok(self.without_deleted(names))
+    }
+
+    pub async fn partitioned_topics(
+        &self,
+        namespace: &NamespaceName,
+    ) -> Result<Vec<TopicName>, BrokerError> {
+        self.check_namespace(namespace).await?;
+        let folder = partitioned_folder(namespace);
+        let mut names = BTreeSet::new();
+        for child in self.0.catalog.children(&folder).await? {
+            let name = form_decode(&child)
+                .and_then(|local| TopicName::new(namespace.clone(), &local).ok())
+                .ok_or_else(|| catalog::damaged(&folder, format!("{child} names no topic")))?;
+            names.insert(name);
+        }
+        Ok(self.without_deleted(names))
+    }
+
+    fn without_deleted(&self, names: BTreeSet<TopicName>) -> Vec<TopicName> {
+        let deleted: BTreeSet<_> = {
+            let topics = self.0.topics.lock();
+            let deletions = topics.intents.iter().filter(|(_, it)| it.deletes_topic());
+            deletions.map(|(name, _)| name.clone()).collect()
+        };
+        let kept = |name: &TopicName| deleted.is_empty() || !deleted.contains(&whole_topic(name));
+        names.into_iter().filter(kept).collect()
+    }
+
+    /// The topics that are in memory now, in no order.
+    pub fn loaded(&self) -> Vec<(TopicName, Topic)> {
+        let mut topics = self.0.topics.lock();
+        topics.loaded.retain(|_, topic| !topic.is_closed());
+        Vec::from_iter(topics.loaded.clone())
+    }
+
+    fn check_auto_creation(&self, name: &TopicName, may_create: bool) -> Result<(), BrokerError> {
+        let allowed =
+            may_create && self.config().allow_auto_topic_creation && name.as_partition().is_none();
+        allowed.then_some(()).ok_or_else(|| missing(name))
+    }
+
+    /// Keeps a name from being created or deleted. No unfinished change blocks it on return.
+    pub(super) async fn share(&self, name: &TopicName) -> Result<Hold<locks::Shared>, BrokerError> {
+        loop {
+            let namespace = self.enter(name.namespace()).await?;
+            let topic = self.0.locks.shared(Scope::Topic(whole_topic(name))).await;
+            if !self.0.topics.lock().is_blocked(name) {
+                return Ok((namespace, topic));
+            }
+            drop((namespace, topic));
+            self.own(name).await?;
+        }
+    }
+
+    /// Takes the sole right to change a topic. No unfinished change blocks `name` on return.
+    pub(super) async fn own(
+        &self,
+        name: &TopicName,
+    ) -> Result<Hold<locks::Exclusive>, BrokerError> {
+        let hold = self.own_unsettled(name).await?;
+        if self.0.topics.lock().is_blocked(name)
+            && let Err(error) = self.roll_forward(&whole_topic(name)).await
+            && self.0.topics.lock().is_blocked(name)
+        {
+            return Err(error);
+        }
+        Ok(hold)
+    }
+
+    pub(super) async fn own_unsettled(
+        &self,
+        name: &TopicName,
+    ) -> Result<Hold<locks::Exclusive>, BrokerError> {
+        let namespace = self.enter(name.namespace()).await?;
+        let scope = Scope::Topic(whole_topic(name));
+        Ok((namespace, self.0.locks.exclusive(scope).await))
+    }
+
+    async fn enter(&self, namespace: &NamespaceName) -> Result<locks::Shared, BrokerError> {
+        let scope = Scope::Namespace(namespace.clone());
+        let held = self.0.locks.shared(scope).await;
+        self.check_namespace(namespace).await?;
+        Ok(held)
+    }
+
+    /// The answer stays true while the caller holds the topic.
+    pub(super) async fn find(&self, name: &TopicName) -> Result<Option<TopicKind>, BrokerError> {
+        let partitioned = self.read_partitioned(&whole_topic(name)).await?;
+        Ok(match (partitioned, name.as_partition()) {
+            (Some(topic), None) => Some(TopicKind::Partitioned(topic)),
+            (Some(topic), Some((_, index))) => {
+                (index < topic.partitions).then_some(TopicKind::Partition)
+            }
+            (None, _) => self.logs().exists(name).await?.then_some(TopicKind::Plain),
+        })
+    }
+
+    async fn read_partitioned(&self, name: &TopicName) -> Result<Option<Partitioned>, BrokerError> {
+        let path = partitioned_path(name);
+        match self.0.catalog.read::<Partitioned>(&path).await? {
+            Some((topic, _)) if !(1..=MAX_PARTITIONS).contains(&topic.partitions) => {
+                let cause = format!("it gives {} partitions", topic.partitions);
+                Err(catalog::damaged(&path, cause))
+            }
+            found => Ok(found.map(|(topic, _)| topic)),
+        }
+    }
+
+    /// The caller holds the topic.
+    pub(super) async fn load(
+        &self,
+        name: &TopicName,
+        kind: &TopicKind,
+    ) -> Result<Topic, BrokerError> {
+        if let TopicKind::Partitioned(topic) = kind {
+            return Err(BrokerError::NotAllowed(format!(
+                "topic {name} has {} partitions, and only those can be opened",
+                topic.partitions
+            )));
+        }
+        let _log = self.0.locks.exclusive(Scope::Log(name.clone())).await;
+        if let Some(topic) = self.if_loaded(name) {
+            return Ok(topic);
+        }
+        self.storage_open().await?;
+        if *kind == TopicKind::Partition && !self.logs().exists(name).await? {
+            self.logs().create(name).await?;
+        }
+        let topic = Topic::load(name.clone(), self.0.context.clone()).await?;
+        let mut topics = self.0.topics.lock();
+        // The sweeper could not tell this topic of a change during the load.
+        topic.set_space_tight(self.space_is_tight());
+        topics.loaded.insert(name.clone(), topic.clone());
+        Ok(topic)
+    }
+
+    pub(super) fn if_loaded(&self, name: &TopicName) -> Option<Topic> {
+        self.0.topics.lock().open(name)
+    }
+
+    pub(super) fn space_is_tight(&self) -> bool {
+        *self.logs().ledgers().space().borrow() == Space::Tight
+    }
+
+    /// The caller owns the topic. Without `force`, refuses while clients are attached.
+    pub(super) async fn unload(&self, name: &TopicName, force: bool) -> Result<(), BrokerError> {
+        if let Some(topic) = self.if_loaded(name) {
+            match topic.close(force).await {
+                Err(error @ BrokerError::InUse(_)) => return Err(error),
+                // A damaged topic ends without storing its state, and must still be deletable.
+                Err(_) => topic.close(true).await?,
+                Ok(()) => {}
+            }
+        }
+        self.0.topics.lock().loaded.remove(name);
+        Ok(())
+    }
+}

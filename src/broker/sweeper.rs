@@ -1,0 +1,134 @@
+//! The one task that looks after what no client does: unfinished changes, ledgers that a crash
+//! left behind, and consumed ledgers of topics that are not loaded. It sleeps when there is none.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, future::join5, stream};
+use tokio::time::sleep;
+
+use super::{Broker, BrokerError, locks::Scope, topic::Topic};
+use crate::{
+    ledger::Space,
+    names::{LedgerId, TopicName},
+};
+
+const TRIMS_AT_ONCE: usize = 4;
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+impl Broker {
+    pub(super) async fn run_sweeper(self) {
+        let earlier = self.logs().ledgers().list().await.unwrap_or_else(|error| {
+            tracing::warn!("cannot look for ledgers that a crash left behind: {error}");
+            Vec::new()
+        });
+        self.0.ledgers_listed.send_replace(true);
+        join5(
+            self.delete_orphans(earlier),
+            self.finish_intents(),
+            self.announce_space(),
+            self.trim_when_tight(),
+            self.trim_when_due(),
+        )
+        .await;
+    }
+
+    async fn delete_orphans(&self, candidates: Vec<LedgerId>) {
+        match self.logs().delete_orphans(candidates).await {
+            Ok(0) => {}
+            Ok(count) => tracing::info!("deleted {count} ledgers that a crash left behind"),
+            Err(error) => tracing::warn!("cannot delete ledgers that a crash left behind: {error}"),
+        }
+    }
+
+    async fn finish_intents(&self) {
+        loop {
+            let mut failed = false;
+            for topic in self.unsettled() {
+                let name = topic.clone();
+                let finished = self.detach(|broker| async move {
+                    let _hold = broker.own_unsettled(&name).await?;
+                    broker.roll_forward(&name).await
+                });
+                if let Err(error) = finished.await {
+                    tracing::warn!("a change to {topic} is unfinished, to be retried: {error}");
+                    failed = true;
+                }
+            }
+            if !failed {
+                self.0.unsettled.notified().await;
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    }
+
+    async fn announce_space(&self) {
+        let mut space = self.logs().ledgers().space();
+        loop {
+            {
+                let topics = self.0.topics.lock();
+                let tight = *space.borrow_and_update() == Space::Tight;
+                let loaded = topics.loaded.values();
+                loaded.for_each(|topic| topic.set_space_tight(tight));
+            }
+            if space.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn trim_when_tight(&self) {
+        let mut space = self.logs().ledgers().space();
+        while space.wait_for(|now| *now == Space::Tight).await.is_ok() {
+            self.trim_unloaded().await;
+            if space.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn trim_when_due(&self) {
+        let config = self.config();
+        let first = config.retention_check_interval_in_seconds;
+        sleep(Duration::from_secs(first.into())).await;
+        self.trim_unloaded().await;
+        // A topic that is not loaded gains nothing, so one more round, when all that it kept has
+        // aged out, is the last that can find anything.
+        if let Ok(minutes @ 1..) = u64::try_from(config.default_retention_time_in_minutes) {
+            sleep(Duration::from_secs(minutes * 60 + 1)).await;
+            self.trim_unloaded().await;
+        }
+    }
+
+    async fn trim_unloaded(&self) {
+        let warn = |error: &BrokerError| tracing::warn!("cannot list topics to trim: {error}");
+        for tenant in self.tenants().await.inspect_err(warn).unwrap_or_default() {
+            let namespaces = self.namespaces(&tenant).await;
+            for namespace in namespaces.inspect_err(warn).unwrap_or_default() {
+                let logs = self.logs().list(&namespace).await.map_err(Into::into);
+                stream::iter(logs.inspect_err(warn).unwrap_or_default())
+                    .for_each_concurrent(TRIMS_AT_ONCE, |name| async move {
+                        match self.trim_if_unloaded(name.clone()).await {
+                            Ok(()) | Err(BrokerError::NotFound(_)) => {}
+                            Err(error) => tracing::warn!("cannot trim {name}: {error}"),
+                        }
+                    })
+                    .await;
+            }
+        }
+    }
+
+    /// No client ever sees this instance of the topic, so closing it disturbs none.
+    async fn trim_if_unloaded(&self, name: TopicName) -> Result<(), BrokerError> {
+        self.detach(|broker| async move {
+            let _hold = broker.share(&name).await?;
+            let _log = broker.0.locks.exclusive(Scope::Log(name.clone())).await;
+            if broker.if_loaded(&name).is_some() {
+                return Ok(());
+            }
+            let topic = Topic::load(name, broker.0.context.clone()).await?;
+            let trimmed = topic.trim().await;
+            trimmed.and(topic.close(true).await)
+        })
+        .await
+    }
+}
