@@ -1,6 +1,7 @@
 //! Geminga, a drop-in Apache Pulsar broker. `docs/architecture.md` describes the layers.
 #![allow(dead_code, unused_imports)]
 
+mod admin;
 mod bookie;
 mod broker;
 mod clock;
