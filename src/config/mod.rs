@@ -1,7 +1,13 @@
 //! Settings, under Pulsar's and BookKeeper's own keys.
 
+mod load;
+mod properties;
+#[cfg(test)]
+mod reference;
 mod settings;
+mod unsupported;
 mod value;
 
-pub use settings::Config;
+pub use load::{ConfigError, Sources};
+pub use settings::{Config, DECLARATIONS};
 pub use value::{Digest, TopicType};

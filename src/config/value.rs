@@ -1,6 +1,6 @@
 //! The types that settings have, and how each is spelled.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 pub trait Value: Sized {
     /// On failure, says what was expected.
@@ -22,8 +22,26 @@ from_str_values! {
     u16 => "a whole number from 0 to 65535",
     u32 => "a whole number from 0 to 4294967295",
     i64 => "a whole number",
-    f64 => "a number",
-    IpAddr => "an IP address",
+}
+
+impl Value for f64 {
+    fn parse(text: &str) -> Result<Self, String> {
+        // Java reads `0.95f`, and BookKeeper's documentation spells its defaults that way.
+        let digits = text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text);
+        digits
+            .parse()
+            .map_err(|_| "a number such as 0.5".to_owned())
+    }
+}
+
+impl Value for IpAddr {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("localhost") {
+            return Ok(Ipv4Addr::LOCALHOST.into());
+        }
+        text.parse()
+            .map_err(|_| "an IP address or localhost".to_owned())
+    }
 }
 
 impl Value for String {
