@@ -4,6 +4,8 @@
 mod admin;
 mod bookie;
 mod broker;
+mod cli;
+mod client;
 mod clock;
 mod config;
 mod disk;
@@ -13,3 +15,5 @@ mod metadata;
 mod names;
 mod protocol;
 mod service;
+
+pub use cli::run;

@@ -64,6 +64,7 @@ commands! {
     SendError: CommandSendError,
     Message: CommandMessage,
     Ack: CommandAck,
+    AckResponse: CommandAckResponse,
     Flow: CommandFlow,
     Unsubscribe: CommandUnsubscribe,
     Success: CommandSuccess,
@@ -91,7 +92,6 @@ commands! {
 
 // Only ever written.
 wire_commands! {
-    AckResponse: CommandAckResponse,
     ActiveConsumerChange: CommandActiveConsumerChange,
     ConsumerStatsResponse: CommandConsumerStatsResponse,
     GetLastMessageIdResponse: CommandGetLastMessageIdResponse,

@@ -1,0 +1,110 @@
+//! The receiving half. It counts each message once, however often the broker delivers it.
+
+use std::collections::BTreeMap;
+
+use roaring::RoaringTreemap;
+
+use super::{Run, label::Label};
+use crate::{
+    client::{ClientError, Consumer, Delivery, EntryRef},
+    names::LedgerId,
+};
+
+/// A set of numbers that costs nothing while they come in order from 0.
+#[derive(Default)]
+struct Seen {
+    all_below: u64,
+    others: RoaringTreemap,
+}
+
+impl Seen {
+    /// Whether the number is new.
+    #[inline]
+    fn insert(&mut self, number: u64) -> bool {
+        if number != self.all_below {
+            return number > self.all_below && self.others.insert(number);
+        }
+        self.all_below += 1;
+        while self.others.remove(self.all_below) {
+            self.all_below += 1;
+        }
+        true
+    }
+}
+
+/// The tool's own messages are known by their label, and all others by their place in the topic.
+#[derive(Default)]
+struct Memory {
+    by_run: BTreeMap<u32, Seen>,
+    by_ledger: BTreeMap<(usize, LedgerId), Seen>,
+}
+
+impl Memory {
+    fn count(&mut self, run: &Run, delivery: &Delivery<'_>, now_ns: u64) {
+        let mut meter = run.received.borrow_mut();
+        let mut count = |is_new: bool, messages: u64, bytes: usize, label: Option<Label>| {
+            if run.sends && label.is_none_or(|label| label.run != run.id) {
+                run.foreign.update(|foreign| foreign + messages);
+            } else if is_new {
+                let due_ns = label.map(|label| label.due_ns);
+                meter.record(messages, bytes as u64, due_ns, now_ns);
+            } else {
+                run.repeats.update(|repeats| repeats + messages);
+            }
+        };
+        let (mut unlabelled, mut bytes) = (delivery.messages(), delivery.payload.len());
+        for payload in delivery.payloads() {
+            if let Some(label) = Label::read(payload) {
+                let seen = self.by_run.entry(label.run).or_default();
+                count(seen.insert(label.number), 1, payload.len(), Some(label));
+                unlabelled -= 1;
+                bytes -= payload.len();
+            }
+        }
+        if unlabelled > 0 {
+            let EntryRef {
+                partition,
+                position,
+            } = delivery.entry;
+            let seen = self.by_ledger.entry((partition, position.ledger));
+            let is_new = seen.or_default().insert(position.entry.0.cast_unsigned());
+            count(is_new, unlabelled.into(), bytes, None);
+        }
+    }
+}
+
+pub async fn receive(run: &Run, consumer: &mut Consumer) -> Result<(), ClientError> {
+    let mut memory = Memory::default();
+    while !run.has_received_all() {
+        let mut arrival_ns = None;
+        let handle = |delivery: &Delivery<'_>| {
+            // What comes after the last wanted message stays in the subscription.
+            let wanted = run.sends || !run.has_received_all();
+            if wanted {
+                let now_ns = *arrival_ns.get_or_insert_with(|| run.stopwatch.now_ns());
+                memory.count(run, delivery, now_ns);
+            }
+            wanted
+        };
+        tokio::select! {
+            biased;
+            outcome = consumer.exchange(handle) => outcome?,
+            () = run.wake_receiver.notified() => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_new_once_in_whatever_order_it_comes() {
+        let mut seen = Seen::default();
+        let numbers = [0, 2, 2, 0, 3, 1, 2, 3, 4, u64::MAX, u64::MAX].into_iter();
+        let new: Vec<_> = numbers.filter(|&number| seen.insert(number)).collect();
+        assert_eq!(new, [0, 2, 3, 1, 4, u64::MAX]);
+        assert_eq!((seen.all_below, seen.others.len()), (5, 1));
+    }
+}

@@ -1,0 +1,44 @@
+//! Why a producer or consumer cannot go on.
+
+use std::io;
+
+use crate::{names::NameError, protocol::proto::ServerError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot connect to {address}: {cause}")]
+    Connect { address: String, cause: io::Error },
+    #[error("lost the connection to {address}: {cause}")]
+    Lost { address: String, cause: io::Error },
+    #[error("{address} did not answer {request} in time")]
+    Timeout {
+        address: String,
+        request: &'static str,
+    },
+    #[error("the broker refused {request} with {}: {}", code.as_str_name(), message.escape_debug())]
+    Refused {
+        request: &'static str,
+        code: ServerError,
+        message: String,
+    },
+    #[error("the broker closed the {0}")]
+    Closed(&'static str),
+    #[error("{address} does not follow Pulsar's protocol: {fault}")]
+    Protocol { address: String, fault: String },
+    #[error("GET {url} failed: {cause}")]
+    Http { url: String, cause: String },
+    #[error("an entry of {size} bytes is over the broker's limit of {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error(transparent)]
+    Name(#[from] NameError),
+}
+
+impl ClientError {
+    pub(super) fn refused(request: &'static str, code: ServerError, message: &str) -> Self {
+        Self::Refused {
+            request,
+            code,
+            message: message.to_owned(),
+        }
+    }
+}
