@@ -1,8 +1,19 @@
 //! Versioned keys in a tree, shaped like ZooKeeper's so that one set of paths and encodings serves
 //! every store. A write that has returned survives power loss.
 
+#[cfg(test)]
+mod contract;
+#[cfg(test)]
+mod memory;
+mod rules;
+mod sled;
+
 use async_trait::async_trait;
 use bytes::Bytes;
+
+pub use self::sled::SledStore;
+#[cfg(test)]
+pub use memory::MemoryStore;
 
 /// Counts the writes to one node, from 0 at its creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +51,8 @@ pub enum MetadataError {
 }
 
 /// Paths are absolute and `/`-separated. Missing parents are created as containers, which hold no
-/// value and vanish with their last child.
+/// value and vanish with their last child. A node with a value may have children too. To `get`,
+/// `put` and `delete`, a container is absent.
 #[async_trait]
 pub trait MetadataStore: Send + Sync {
     async fn get(&self, path: &str) -> Result<Option<Node>, MetadataError>;
@@ -48,8 +60,10 @@ pub trait MetadataStore: Send + Sync {
     /// The last path part of each direct child, sorted. Empty if there is no such node.
     async fn children(&self, path: &str) -> Result<Vec<String>, MetadataError>;
 
+    /// Expecting a version of an absent node is a `Conflict`.
     async fn put(&self, path: &str, data: Bytes, expect: Expect) -> Result<Version, MetadataError>;
 
+    /// Deleting an absent node is `NotFound`, whatever was expected.
     async fn delete(&self, path: &str, expect: Expect) -> Result<(), MetadataError>;
 
     /// Draws from the counter at `path`. Numbers rise from 0 and never repeat, across restarts too.
