@@ -1,19 +1,33 @@
-//! The BookKeeper client.
-#![allow(unused_variables)]
+//! The BookKeeper client: it stripes a ledger's entries over bookies, and fences and recovers the
+//! ledgers of a former writer. `docs/formats/metadata.md` describes what it stores.
+//!
+//! An entry is confirmed once it, and every entry before it, is fsynced on its ack quorum. A
+//! confirmed entry is part of the ledger whoever closes it, and a closed ledger never changes.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    task::{Context, Poll},
-};
+mod catalog;
+mod client;
+mod entry;
+mod metadata;
+mod pool;
+mod quorum;
+mod reader;
+mod recovery;
+mod registry;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod writer;
 
-use bytes::Bytes;
-use tokio::sync::watch;
+use std::collections::BTreeMap;
+
+pub use client::LedgerClient;
+pub use reader::LedgerReader;
+pub use registry::Registry;
+pub use writer::LedgerWriter;
 
 use crate::{
-    bookie::Bookie,
-    clock::Clock,
-    metadata::{MetadataError, MetadataStore},
+    metadata::MetadataError,
     names::{EntryId, LedgerId},
 };
 
@@ -64,6 +78,9 @@ pub enum LedgerError {
         entry: EntryId,
         cause: String,
     },
+    /// Quorum sizes that contradict each other, or ledger metadata that cannot be decoded.
+    #[error("{0}")]
+    Invalid(String),
     #[error(transparent)]
     Metadata(#[from] MetadataError),
 }
@@ -77,100 +94,16 @@ pub struct Extent {
     pub bytes: u64,
 }
 
+impl Extent {
+    pub const EMPTY: Self = Self {
+        last: EntryId::NONE,
+        bytes: 0,
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
     Plenty,
     /// Some bookie is nearly full or read-only: consumed ledgers should be deleted at once.
     Tight,
-}
-
-#[derive(Clone)]
-pub struct LedgerClient {}
-
-impl LedgerClient {
-    pub fn new(
-        metadata: Arc<dyn MetadataStore>,
-        bookies: Vec<Arc<dyn Bookie>>,
-        clock: Arc<dyn Clock>,
-    ) -> Self {
-        todo!()
-    }
-    pub async fn create(&self, spec: LedgerSpec) -> Result<LedgerWriter, LedgerError> {
-        todo!()
-    }
-    /// Fences and closes the ledger unless it is closed already, and gives its final extent.
-    pub async fn recover(&self, id: LedgerId) -> Result<(LedgerReader, Extent), LedgerError> {
-        todo!()
-    }
-    /// Opens a closed ledger.
-    pub async fn open(&self, id: LedgerId) -> Result<LedgerReader, LedgerError> {
-        todo!()
-    }
-    /// Succeeds if the ledger is already gone.
-    pub async fn delete(&self, id: LedgerId) -> Result<(), LedgerError> {
-        todo!()
-    }
-    pub async fn list(&self) -> Result<Vec<LedgerId>, LedgerError> {
-        todo!()
-    }
-    pub async fn labels(&self, id: LedgerId) -> Result<BTreeMap<String, Vec<u8>>, LedgerError> {
-        todo!()
-    }
-    /// Whether a ledger without priority could be created now. Does no I/O.
-    pub fn check_writable(&self, quorum: Quorum) -> Result<(), LedgerError> {
-        todo!()
-    }
-    pub fn space(&self) -> watch::Receiver<Space> {
-        todo!()
-    }
-}
-
-/// The one writer of a ledger. It has no task of its own: its owner polls it.
-pub struct LedgerWriter {}
-
-impl LedgerWriter {
-    pub fn id(&self) -> LedgerId {
-        todo!()
-    }
-    /// Reads confirmed entries, and follows ensemble changes.
-    pub fn reader(&self) -> LedgerReader {
-        todo!()
-    }
-    /// Gives each payload (its two parts, joined) the next entry id, and sends them all as one request
-    /// per bookie. Returns the joined payloads: slices of one new buffer that holds just these entries.
-    pub fn append(&mut self, payloads: &[[&[u8]; 2]]) -> Vec<Bytes> {
-        todo!()
-    }
-    pub fn confirmed(&self) -> Extent {
-        todo!()
-    }
-    /// Ready when `confirmed` has advanced, or the writer has failed for good. Progress is always
-    /// reported before a failure; after one, every call repeats it.
-    pub fn poll_confirmed(&mut self, cx: &mut Context<'_>) -> Poll<Result<Extent, LedgerError>> {
-        todo!()
-    }
-    /// Waits until everything appended is confirmed.
-    pub async fn flush(&mut self) -> Result<Extent, LedgerError> {
-        todo!()
-    }
-    /// Closes the ledger at `confirmed`, also after a failure. Later entries are no part of it.
-    pub async fn close(self) -> Result<Extent, LedgerError> {
-        todo!()
-    }
-}
-
-#[derive(Clone)]
-pub struct LedgerReader {}
-
-impl LedgerReader {
-    /// Digest-checked payloads of consecutive entries from `first`, at least one, up to `last` and about
-    /// `max_bytes`. The caller must know them to be confirmed. They pin about twice their size at most.
-    pub async fn read(
-        &self,
-        first: EntryId,
-        last: EntryId,
-        max_bytes: usize,
-    ) -> Result<Vec<Bytes>, LedgerError> {
-        todo!()
-    }
 }

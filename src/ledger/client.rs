@@ -1,0 +1,112 @@
+//! Creating, opening and deleting ledgers.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::sync::watch;
+
+use super::{
+    Extent, LedgerError, LedgerReader, LedgerSpec, LedgerWriter, Quorum, Space,
+    catalog::Catalog,
+    metadata::{LedgerMetadata, Segment, State},
+    pool::Pool,
+    recovery,
+};
+use crate::{
+    bookie::{AddKind, Bookie},
+    clock::Clock,
+    metadata::MetadataStore,
+    names::{EntryId, LedgerId},
+};
+
+#[derive(Clone)]
+pub struct LedgerClient {
+    catalog: Catalog,
+    pool: Arc<Pool>,
+    clock: Arc<dyn Clock>,
+}
+
+impl LedgerClient {
+    pub fn new(
+        metadata: Arc<dyn MetadataStore>,
+        bookies: Vec<Arc<dyn Bookie>>,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
+        Self {
+            catalog: Catalog(metadata),
+            pool: Arc::new(Pool::new(bookies)),
+            clock,
+        }
+    }
+
+    pub async fn create(&self, spec: LedgerSpec) -> Result<LedgerWriter, LedgerError> {
+        let kind = if spec.priority {
+            AddKind::Priority
+        } else {
+            AddKind::Normal
+        };
+        // Callers retry while the disk is full, which must not cost a write each time.
+        self.pool.check(spec.quorum, kind)?;
+        loop {
+            let id = self.catalog.next_id().await?;
+            let ensemble = self.pool.place(id, spec.quorum, kind)?;
+            let metadata = LedgerMetadata {
+                quorum: Quorum {
+                    ensemble: ensemble.len(),
+                    ..spec.quorum
+                },
+                state: State::Open,
+                segments: vec![Segment {
+                    first: EntryId::FIRST,
+                    ensemble,
+                }],
+                digest: spec.digest,
+                password: Vec::new(),
+                created_ms: Some(self.clock.now_ms() as i64),
+                labels: spec.labels.clone(),
+                creator_token: Some(fastrand::i64(0..)),
+            };
+            if let Some(stored) = self.catalog.create(id, metadata).await? {
+                let (catalog, pool) = (self.catalog.clone(), self.pool.clone());
+                return Ok(LedgerWriter::new(catalog, pool, stored, kind));
+            }
+        }
+    }
+
+    /// Fences and closes the ledger unless it is closed already, and gives its final extent.
+    pub async fn recover(&self, id: LedgerId) -> Result<(LedgerReader, Extent), LedgerError> {
+        let (stored, extent) = recovery::recover(&self.catalog, &self.pool, id).await?;
+        Ok((LedgerReader::new(self.pool.clone(), &stored), extent))
+    }
+
+    /// Opens a closed ledger.
+    pub async fn open(&self, id: LedgerId) -> Result<LedgerReader, LedgerError> {
+        let stored = self.catalog.read(id).await?;
+        Ok(LedgerReader::new(self.pool.clone(), &stored))
+    }
+
+    /// Succeeds if the ledger is already gone.
+    pub async fn delete(&self, id: LedgerId) -> Result<(), LedgerError> {
+        self.catalog.delete(id).await?;
+        self.pool.ledger_deleted(id);
+        Ok(())
+    }
+
+    /// Every ledger, in order.
+    pub async fn list(&self) -> Result<Vec<LedgerId>, LedgerError> {
+        Ok(self.catalog.list().await?)
+    }
+
+    pub async fn labels(&self, id: LedgerId) -> Result<BTreeMap<String, Vec<u8>>, LedgerError> {
+        Ok(self.catalog.read(id).await?.metadata.labels.clone())
+    }
+
+    /// Whether a ledger without priority could be created now. Does no I/O.
+    pub fn check_writable(&self, quorum: Quorum) -> Result<(), LedgerError> {
+        self.pool.check(quorum, AddKind::Normal)
+    }
+
+    /// Must be called within the runtime.
+    pub fn space(&self) -> watch::Receiver<Space> {
+        self.pool.space()
+    }
+}

@@ -1,0 +1,131 @@
+//! Recovery's driver: it marks the ledger, runs the rounds that [`Recovery`] asks for, and closes
+//! the ledger. Of several recoveries at once, the first to close decides the end for all.
+
+mod rules;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::oneshot, time};
+
+use self::rules::{Answer, Ask, Outcome, Recovery, Step};
+use super::{
+    Extent, LedgerError, LedgerReader,
+    catalog::{Catalog, Stored},
+    entry,
+    metadata::{LedgerMetadata, State},
+    pool::Pool,
+};
+use crate::{
+    bookie::{AddKind, AddRequest, BookieError, MasterKey, ReadRequest},
+    names::{BookieId, EntryId, LedgerId},
+};
+
+/// Read from each bookie in one round.
+const READ_BYTES: usize = 4 << 20;
+/// How long a round that is already decided waits for its other answers. They bring more fences
+/// and more copies, but a bookie that hangs must not hold up recovery.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub async fn recover(
+    catalog: &Catalog,
+    pool: &Arc<Pool>,
+    id: LedgerId,
+) -> Result<(Stored, Extent), LedgerError> {
+    let mark = |metadata: &mut LedgerMetadata| {
+        if metadata.state == State::Open {
+            metadata.state = State::InRecovery;
+        }
+        Ok(())
+    };
+    let mut stored = catalog.update(catalog.read(id).await?, mark).await?;
+    loop {
+        if let State::Closed(extent) = stored.metadata.state {
+            return Ok((stored, extent));
+        }
+        let outcome = find_end(pool, &stored).await?;
+        let extent = match outcome.extent {
+            Some(extent) => extent,
+            None if outcome.last == EntryId::NONE => Extent::EMPTY,
+            None => {
+                let reader = LedgerReader::new(pool.clone(), &stored);
+                reader.extent_at(outcome.last).await?
+            }
+        };
+        let close = |metadata: &mut LedgerMetadata| {
+            if !matches!(metadata.state, State::Closed(_)) {
+                metadata.state = State::Closed(extent);
+                for segment in &outcome.segments {
+                    metadata.push_segment(segment.clone());
+                }
+            }
+            Ok(())
+        };
+        stored = catalog.update(stored, close).await?;
+        if outcome.under_replicated {
+            tracing::warn!(
+                ledger = %id,
+                "recovered entries are under-replicated: a bookie failed and none can replace it"
+            );
+        }
+    }
+}
+
+async fn find_end(pool: &Pool, stored: &Stored) -> Result<Outcome, LedgerError> {
+    let (id, key) = (stored.id, entry::master_key(&stored.metadata.password));
+    let spares = pool.candidates(id, AddKind::Recovery);
+    let mut recovery = Recovery::new(id, &stored.metadata, spares);
+    loop {
+        let requests = match recovery.step()? {
+            Step::Round(requests) => requests,
+            Step::Done(outcome) => return Ok(outcome),
+        };
+        let mut answers = FuturesUnordered::new();
+        for (slot, bookie, ask) in requests {
+            answers.push(async move { (slot, perform(pool, &bookie, id, key, ask).await) });
+        }
+        while !recovery.is_decided()
+            && let Some((slot, answer)) = answers.next().await
+        {
+            recovery.answered(slot, answer);
+        }
+        let deadline = time::Instant::now() + GRACE;
+        while let Ok(Some((slot, answer))) = time::timeout_at(deadline, answers.next()).await {
+            recovery.answered(slot, answer);
+        }
+    }
+}
+
+async fn perform(
+    pool: &Pool,
+    bookie: &BookieId,
+    ledger: LedgerId,
+    key: MasterKey,
+    ask: Ask,
+) -> Answer {
+    match ask {
+        Ask::Fence => Ok(vec![pool.fence(bookie, ledger, key).await?]),
+        Ask::Read(first) => {
+            let request = ReadRequest {
+                ledger,
+                first,
+                last: EntryId(i64::MAX),
+                max_bytes: READ_BYTES,
+                fence: Some(key),
+            };
+            pool.read(bookie, request).await
+        }
+        Ask::Rewrite(entries) => {
+            let request = AddRequest {
+                ledger,
+                key,
+                kind: AddKind::Recovery,
+                entries,
+            };
+            let (done, result) = oneshot::channel();
+            pool.add(bookie, request, Box::new(|result| drop(done.send(result))));
+            let dropped = |_| BookieError::Unavailable("it dropped the request".into());
+            result.await.map_err(dropped)?.map(|()| Vec::new())
+        }
+    }
+}

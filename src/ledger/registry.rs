@@ -1,0 +1,155 @@
+//! What ties bookies to a metadata store: its instance id, their cookies, and the census by which
+//! they learn which ledgers are gone.
+
+use std::{path::Path, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::catalog::{self, ATTEMPTS, Catalog};
+use crate::{
+    bookie::LedgerCensus,
+    metadata::{Expect, MetadataError, MetadataStore},
+    names::{BookieId, LedgerId},
+};
+
+const INSTANCE_ID: &str = "/ledgers/INSTANCEID";
+const COOKIES: &str = "/ledgers/cookies";
+const LAYOUT: &str = "/ledgers/LAYOUT";
+const HIERARCHICAL: &str = "2\norg.apache.bookkeeper.meta.HierarchicalLedgerManagerFactory:1";
+
+#[derive(Clone)]
+pub struct Registry {
+    store: Arc<dyn MetadataStore>,
+}
+
+impl Registry {
+    pub fn new(store: Arc<dyn MetadataStore>) -> Self {
+        Self { store }
+    }
+
+    /// The id that tells this metadata from any other, or `None` if it has none yet.
+    pub async fn instance_id(&self) -> Result<Option<String>, MetadataError> {
+        let node = self.store.get(INSTANCE_ID).await?;
+        Ok(node.map(|node| String::from_utf8_lossy(&node.data).into()))
+    }
+
+    /// The instance id, made now if there is none. Refuses ledgers that are laid out another way.
+    pub async fn ensure_instance_id(&self) -> Result<String, MetadataError> {
+        if self.get_or_create(LAYOUT, HIERARCHICAL.into()).await? != HIERARCHICAL {
+            return Err(MetadataError::Refused {
+                path: LAYOUT.into(),
+                reason: "only BookKeeper's hierarchical layout is supported".into(),
+            });
+        }
+        let fresh = uuid::Uuid::new_v4().to_string();
+        let id = self.get_or_create(INSTANCE_ID, fresh.into()).await?;
+        Ok(String::from_utf8_lossy(&id).into())
+    }
+
+    /// Whether the bookie has been registered. If so and its folder is empty, it has lost its data.
+    pub async fn has_cookie(&self, bookie: &BookieId) -> Result<bool, MetadataError> {
+        Ok(self.store.get(&cookie_path(bookie)?).await?.is_some())
+    }
+
+    /// Gives the bookie a cookie unless it has one. `dir` is recorded for operators only.
+    pub async fn register(&self, bookie: &BookieId, dir: &Path) -> Result<(), MetadataError> {
+        let path = cookie_path(bookie)?;
+        let dir = dir.to_string_lossy();
+        let cookie = format!(
+            "5\nbookieHost: {}\njournalDir: {}\nledgerDirs: {}\ninstanceId: {}\n",
+            quote(&bookie.0),
+            quote(&dir),
+            quote(&format!("1\t{dir}")),
+            quote(&self.ensure_instance_id().await?),
+        );
+        self.get_or_create(&path, cookie.into()).await.map(drop)
+    }
+
+    /// The bookies that have cookies, sorted.
+    pub async fn bookies(&self) -> Result<Vec<BookieId>, MetadataError> {
+        let names = self.store.children(COOKIES).await?;
+        Ok(names.into_iter().map(|id| BookieId(id.into())).collect())
+    }
+
+    /// An id above every ledger so far and below every later one. It uses that id up.
+    pub async fn ledger_bound(&self) -> Result<LedgerId, MetadataError> {
+        Catalog(self.store.clone()).next_id().await
+    }
+
+    /// The census for bookies whose data belongs to `instance_id`.
+    pub fn census(&self, instance_id: &str) -> Arc<dyn LedgerCensus> {
+        Arc::new(Census {
+            registry: self.clone(),
+            instance_id: instance_id.into(),
+        })
+    }
+
+    async fn get_or_create(&self, path: &str, data: Bytes) -> Result<Bytes, MetadataError> {
+        let mut retries = 1..ATTEMPTS;
+        loop {
+            if let Some(node) = self.store.get(path).await? {
+                return Ok(node.data);
+            }
+            match self.store.put(path, data.clone(), Expect::Absent).await {
+                Ok(_) => return Ok(data),
+                Err(_) if retries.next().is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+fn cookie_path(bookie: &BookieId) -> Result<String, MetadataError> {
+    let path = format!("{COOKIES}/{bookie}");
+    if bookie.0.contains('/') {
+        let reason = "a bookie id cannot contain a slash".into();
+        return Err(MetadataError::Refused { path, reason });
+    }
+    Ok(path)
+}
+
+/// A string in protobuf's text format.
+fn quote(text: &str) -> String {
+    format!("\"{}\"", text.as_bytes().escape_ascii())
+}
+
+struct Census {
+    registry: Registry,
+    instance_id: String,
+}
+
+impl Census {
+    async fn check_instance(&self) -> Result<(), MetadataError> {
+        if self.registry.instance_id().await?.as_ref() == Some(&self.instance_id) {
+            return Ok(());
+        }
+        Err(MetadataError::Refused {
+            path: INSTANCE_ID.into(),
+            reason: format!("the bookie's data belongs to instance {}", self.instance_id),
+        })
+    }
+
+    async fn missing(&self, ledgers: Vec<LedgerId>) -> Result<Vec<LedgerId>, MetadataError> {
+        self.check_instance().await?;
+        let mut missing = Vec::new();
+        for id in ledgers {
+            if self.registry.store.get(&catalog::path(id)).await?.is_none() {
+                missing.push(id);
+            }
+        }
+        // The store may have been emptied or replaced meanwhile.
+        self.check_instance().await?;
+        Ok(missing)
+    }
+}
+
+#[async_trait]
+impl LedgerCensus for Census {
+    async fn deleted_among(&self, ledgers: Vec<LedgerId>) -> Vec<LedgerId> {
+        self.missing(ledgers).await.unwrap_or_else(|error| {
+            tracing::warn!("no ledger is collected this time: {error}");
+            Vec::new()
+        })
+    }
+}
