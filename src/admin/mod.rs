@@ -1,9 +1,15 @@
-//! Pulsar's admin REST API, HTTP lookup and the metrics page.
+//! Pulsar's admin REST API, HTTP lookup and the metrics page. Routes turn requests into broker
+//! calls and hold no rules of their own. A route or policy that we lack is refused by name.
 
+mod error;
+mod extract;
+mod guard;
 mod metrics;
+mod routes;
 mod server;
+mod stats;
 
-use axum::Router;
+use axum::middleware;
 use tokio::net::TcpListener;
 
 pub use self::metrics::Metrics;
@@ -16,6 +22,14 @@ pub async fn serve(
     metrics: Metrics,
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
-    let router = Router::new().with_state((broker, metrics));
-    server::run(listener, router, stop).await;
+    let router = routes::all()
+        .merge(metrics.clone().routes())
+        .fallback(routes::unknown)
+        .method_not_allowed_fallback(routes::unknown)
+        .layer(middleware::from_fn_with_state(broker.clone(), guard::check))
+        .with_state(broker);
+    tokio::select! {
+        () = server::run(listener, router, stop) => {}
+        () = metrics.keep_up() => {}
+    }
 }

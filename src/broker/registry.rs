@@ -15,6 +15,7 @@ use super::{
     catalog::{self, partitioned_folder, partitioned_path},
     intent::Intent,
     locks::{self, Scope},
+    stats::TopicStats,
     topic::Topic,
 };
 use crate::{
@@ -168,17 +169,17 @@ impl Broker {
         .await
     }
 
-    /// Loads everything behind a name: each partition in order, or the topic itself.
-    pub async fn load_whole(
+    /// The statistics of each partition in order, or of the topic itself. Loads them.
+    pub async fn whole_stats(
         &self,
         name: &TopicName,
-    ) -> Result<(TopicKind, Vec<(TopicName, Topic)>), BrokerError> {
+    ) -> Result<(TopicKind, Vec<(TopicName, TopicStats)>), BrokerError> {
         let kind = self.kind(name).await?;
-        let loads = stream::iter(kind.logs(name)?).map(|log| async move {
-            let topic = self.topic(&log, false).await?;
-            Ok::<_, BrokerError>((log, topic))
+        let asks = stream::iter(kind.logs(name)?).map(|log| async move {
+            let stats = self.topic(&log, false).await?.stats().await?;
+            Ok::<_, BrokerError>((log, stats))
         });
-        Ok((kind, loads.buffered(FAN_OUT).try_collect().await?))
+        Ok((kind, asks.buffered(FAN_OUT).try_collect().await?))
     }
 
     pub async fn kind(&self, name: &TopicName) -> Result<TopicKind, BrokerError> {

@@ -1,0 +1,78 @@
+//! Refusals as Pulsar words them: a status, and `{"reason": ...}`.
+
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde_json::json;
+
+use crate::{broker::BrokerError, metadata::MetadataError, names::NameError};
+
+pub type Reply<T> = Result<Json<T>, Refusal>;
+pub type Done = Result<StatusCode, Refusal>;
+pub const DONE: Done = Ok(StatusCode::NO_CONTENT);
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub reason: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self { status, reason }
+    }
+
+    pub fn bad_request(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+
+    pub fn unsupported(what: impl std::fmt::Display) -> Self {
+        let reason = format!("Geminga does not support {what}");
+        Self::new(StatusCode::NOT_IMPLEMENTED, reason)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        if self.status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::warn!("an admin request failed: {}", self.reason);
+        }
+        (self.status, Json(json!({ "reason": self.reason }))).into_response()
+    }
+}
+
+impl From<NameError> for Refusal {
+    fn from(error: NameError) -> Self {
+        BrokerError::from(error).into()
+    }
+}
+
+impl From<BrokerError> for Refusal {
+    fn from(error: BrokerError) -> Self {
+        use BrokerError as E;
+        let status = match error {
+            E::NotFound(_) | E::NoSubscription(_) | E::NoConsumer => StatusCode::NOT_FOUND,
+            E::NotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
+            E::AlreadyExists(_)
+            | E::WrongKind(_)
+            | E::NotEmpty(_)
+            | E::ProducerConflict(_)
+            | E::ConsumerConflict(_)
+            | E::Metadata(MetadataError::Conflict(_) | MetadataError::NotEmpty(_)) => {
+                StatusCode::CONFLICT
+            }
+            E::Name(NameError::Invalid { .. })
+            | E::Invalid(_)
+            | E::InUse(_)
+            | E::BadHashRanges(_)
+            | E::Metadata(MetadataError::Refused { .. }) => StatusCode::PRECONDITION_FAILED,
+            E::Storage(_) | E::Metadata(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            E::Name(NameError::Unsupported(_)) | E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
+            E::Unavailable(_) | E::DiskFull => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
+    }
+}

@@ -1,0 +1,170 @@
+//! Names, options and bodies of requests. Whatever is wrong with one is refused with its reason.
+//!
+//! A route spells its names `{cluster}`, `{tenant}`, `{namespace}`, `{topic}` and `{subscription}`.
+
+use axum::{
+    body::to_bytes,
+    extract::{FromRequest, FromRequestParts, MatchedPath, Query, Request},
+    http::{StatusCode, request::Parts},
+};
+use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::{error::Refusal, server::READ_TIME};
+use crate::names::{NamespaceName, SubscriptionName, TopicName, form_decode};
+
+const MAX_BODY_BYTES: usize = 256 * 1024;
+
+/// The path segment at `{name}` as it was sent. axum's own extractors decode it, which loses the
+/// difference between `+` and `%2B`.
+fn raw<'a>(parts: &'a Parts, name: &str) -> &'a str {
+    let route = parts.extensions.get::<MatchedPath>();
+    let route = route.map_or("", MatchedPath::as_str).split('/');
+    let mut segments = route.zip(parts.uri.path().split('/'));
+    let found = segments.find(|(slot, _)| *slot == name);
+    found.expect("the route has this name").1
+}
+
+fn not_utf8(raw: &str) -> Refusal {
+    Refusal::bad_request(format!("the escapes in {raw} do not spell UTF-8"))
+}
+
+fn decoded(parts: &Parts, name: &str) -> Result<String, Refusal> {
+    let raw = raw(parts, name);
+    form_decode(raw).ok_or_else(|| not_utf8(raw))
+}
+
+fn namespace(parts: &Parts) -> Result<NamespaceName, Refusal> {
+    let tenant = decoded(parts, "{tenant}")?;
+    Ok(NamespaceName::new(
+        &tenant,
+        &decoded(parts, "{namespace}")?,
+    )?)
+}
+
+/// Java and Go encode a subscription name twice and curl users once, so it is decoded twice, with
+/// a stray `%` standing for itself. Java's space arrives as `%2B`, and Go's plus as a bare `+`.
+fn decode_subscription(raw: &str) -> Option<String> {
+    let raw = raw.replace('+', "%252B");
+    let once = percent_decode_str(&raw).decode_utf8().ok()?;
+    form_decode(&once).or_else(|| Some(once.into_owned()))
+}
+
+macro_rules! from_path {
+    ($($extractor:ident($type:ty) = |$parts:ident| $value:expr;)*) => {$(
+        pub struct $extractor(pub $type);
+
+        impl<S: Sync> FromRequestParts<S> for $extractor {
+            type Rejection = Refusal;
+
+            async fn from_request_parts($parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+                Ok(Self($value))
+            }
+        }
+    )*};
+}
+
+from_path! {
+    ClusterPath(String) = |parts| decoded(parts, "{cluster}")?;
+    TenantPath(String) = |parts| decoded(parts, "{tenant}")?;
+    NamespacePath(NamespaceName) = |parts| namespace(parts)?;
+    TopicPath(TopicName) = |parts| TopicName::new(namespace(parts)?, &decoded(parts, "{topic}")?)?;
+    SubscriptionPath(SubscriptionName) = |parts| {
+        let raw = raw(parts, "{subscription}");
+        SubscriptionName::parse(&decode_subscription(raw).ok_or_else(|| not_utf8(raw))?)?
+    };
+}
+
+/// The query string. Options that a route does not ask for are ignored, as in Pulsar.
+pub struct Options(Vec<(String, String)>);
+
+impl Options {
+    pub fn text(&self, name: &str) -> Option<&str> {
+        let found = self.0.iter().find(|(key, _)| key == name);
+        found.map(|(_, value)| &**value).filter(|it| !it.is_empty())
+    }
+
+    pub fn flag_or(&self, name: &str, default: bool) -> Result<bool, Refusal> {
+        self.text(name).map_or(Ok(default), |text| {
+            let wrong = |_| Refusal::bad_request(format!("{name} must be true or false"));
+            text.to_ascii_lowercase().parse().map_err(wrong)
+        })
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Refusal> {
+        self.flag_or(name, false)
+    }
+
+    /// For a flag that asks for something that we lack.
+    pub fn refuse_flag(&self, name: &str) -> Result<(), Refusal> {
+        if self.flag(name)? {
+            return Err(Refusal::unsupported(format!("{name}=true")));
+        }
+        Ok(())
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Options {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let pairs = Query::try_from_uri(&parts.uri);
+        let Query(pairs) = pairs.map_err(|error| Refusal::bad_request(error.body_text()))?;
+        Ok(Self(pairs))
+    }
+}
+
+/// A JSON body, whatever its content type says. `None` if it is empty, `null` or `""`, which is
+/// how Java and Go send nothing.
+pub struct Body<T>(pub Option<T>);
+
+impl<T> Body<T> {
+    pub fn required(self, what: &str) -> Result<T, Refusal> {
+        let missing = || Refusal::bad_request(format!("the request needs {what} as its JSON body"));
+        self.0.ok_or_else(missing)
+    }
+}
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let read = timeout(READ_TIME, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
+        let bytes = read
+            .map_err(|_| {
+                let reason = format!("the body took over {} s", READ_TIME.as_secs());
+                Refusal::new(StatusCode::REQUEST_TIMEOUT, reason)
+            })?
+            .map_err(|error| {
+                let reason = format!("cannot read a body of up to {MAX_BODY_BYTES} bytes: {error}");
+                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
+            })?;
+        if matches!(bytes.trim_ascii(), b"" | b"\"\"") {
+            return Ok(Self(None));
+        }
+        serde_json::from_slice(&bytes).map(Self).map_err(|error| {
+            Refusal::bad_request(format!(
+                "the body is not the JSON that is expected: {error}"
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subscription_names_decode_as_each_client_means_them() {
+        for (client, sent, name) in [
+            ("Java", "a%252Fb%2Bc%252Bd%2525", "a/b c+d%"),
+            ("Go", "a%252Fb%2520c+d%2525", "a/b c+d%"),
+            ("curl", "a%2Fb%20c+d%25", "a/b c+d%"),
+            ("curl", "%25ff", "%ff"),
+        ] {
+            assert_eq!(decode_subscription(sent).unwrap(), name, "{client}");
+        }
+        assert_eq!(decode_subscription("%ff"), None);
+    }
+}

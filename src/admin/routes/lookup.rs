@@ -1,0 +1,54 @@
+//! What messaging clients ask when their service URL is `http://`, beyond partitions and lists.
+
+use axum::{
+    Json, Router,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+    routing::get,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    admin::{
+        error::{Refusal, Reply},
+        extract::{Options, TopicPath},
+    },
+    broker::Broker,
+};
+
+pub fn routes() -> Router<Broker> {
+    const LOOKUP: &str = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}";
+    const SCHEMA: &str = "/admin/v2/schemas/{tenant}/{namespace}/{topic}/schema";
+    Router::new()
+        .route(LOOKUP, get(lookup))
+        .route(SCHEMA, get(schema))
+        .route(&format!("{SCHEMA}/{{version}}"), get(schema))
+}
+
+async fn lookup(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    options: Options,
+    headers: HeaderMap,
+) -> Reply<Value> {
+    let header = headers.get("x-pulsar-listenername");
+    let header = header.map(|name| String::from_utf8_lossy(name.as_bytes()));
+    let listener = options.text("listenerName").or(header.as_deref());
+    let found = broker.lookup(&name, listener).await?;
+    if !broker.config().allow_auto_topic_creation {
+        broker.kind(&name).await?;
+    }
+    Ok(Json(json!({
+        "brokerUrl": found.broker_url,
+        "nativeUrl": found.broker_url,
+        "httpUrl": found.http_url,
+        // The C++ client takes an answer without this key for a malformed one.
+        "brokerUrlTls": "",
+    })))
+}
+
+/// Clients read 404 as "this topic has no schema", and fail on any other refusal.
+async fn schema(TopicPath(name): TopicPath) -> Refusal {
+    let reason = format!("schema of {name} not found: Geminga stores no schemas");
+    Refusal::new(StatusCode::NOT_FOUND, reason)
+}

@@ -1,0 +1,154 @@
+//! `/admin/v2/namespaces`.
+
+use std::collections::BTreeMap;
+
+use axum::{Json, Router, extract::State, routing::get};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{names, refuse_force};
+use crate::{
+    admin::{
+        error::{DONE, Done, Refusal, Reply},
+        extract::{Body, NamespacePath, Options, TenantPath},
+    },
+    broker::{Broker, NamespaceSpec, Policies},
+};
+
+pub fn routes() -> Router<Broker> {
+    const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
+    Router::new()
+        .route("/admin/v2/namespaces/{tenant}", get(list))
+        .route(NAMESPACE, get(read).put(create).delete(delete))
+        .route(&format!("{NAMESPACE}/topics"), get(topics))
+}
+
+async fn list(State(broker): State<Broker>, TenantPath(tenant): TenantPath) -> Reply<Vec<String>> {
+    Ok(names(broker.namespaces(&tenant).await?))
+}
+
+async fn read(State(broker): State<Broker>, NamespacePath(name): NamespacePath) -> Reply<Value> {
+    // What Pulsar shows for unset policies. Some tools fail without these keys.
+    let mut shown = json!({
+        "auth_policies": {
+            "namespace_auth": {}, "destination_auth": {}, "subscription_auth_roles": {},
+        },
+        "backlog_quota_map": {},
+        "clusterDispatchRate": {},
+        "clusterSubscribeRate": {},
+        "deleted": false,
+        "encryption_required": false,
+        "latency_stats_sample_rate": {},
+        "offload_threshold": -1,
+        "offload_threshold_in_seconds": -1,
+        "publishMaxMessageRate": {},
+        "replicatorDispatchRate": {},
+        "schema_compatibility_strategy": "UNDEFINED",
+        "schema_validation_enforced": false,
+        "subscriptionDispatchRate": {},
+        "subscription_auth_mode": "None",
+        "subscription_types_enabled": [],
+        "topicDispatchRate": {},
+    });
+    for (key, value) in broker.policies(&name).await? {
+        shown[key] = value;
+    }
+    Ok(Json(shown))
+}
+
+#[derive(Default, Deserialize)]
+struct NewNamespace {
+    replication_clusters: Option<Vec<String>>,
+    bundles: Option<Bundles>,
+    properties: Option<BTreeMap<String, String>>,
+    #[serde(flatten)]
+    other: Policies,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Bundles {
+    boundaries: Option<Vec<String>>,
+    num_bundles: Option<u64>,
+}
+
+async fn create(
+    State(broker): State<Broker>,
+    NamespacePath(name): NamespacePath,
+    Body(body): Body<NewNamespace>,
+) -> Done {
+    let mut body = body.unwrap_or_default();
+    body.other.retain(|key, value| !is_unset(key, value));
+    if !body.other.is_empty() {
+        let keys = Vec::from_iter(body.other.keys().cloned()).join(", ");
+        return Err(Refusal::unsupported(format!("namespace policies {keys}")));
+    }
+    let bundles = body.bundles.unwrap_or_default();
+    let boundaries = bundles.boundaries.into_iter().flatten().map(boundary);
+    let spec = NamespaceSpec {
+        clusters: body.replication_clusters.unwrap_or_default(),
+        bundles: bundles.num_bundles.unwrap_or_default(),
+        boundaries: boundaries.collect::<Result<_, _>>()?,
+        properties: body.properties.unwrap_or_default(),
+    };
+    broker.create_namespace(name, spec).await?;
+    DONE
+}
+
+fn boundary(text: String) -> Result<u32, Refusal> {
+    let digits = text.strip_prefix("0x");
+    let boundary = digits.and_then(|digits| u32::from_str_radix(digits, 16).ok());
+    let reason = || format!("bundle boundary {text:?} must look like 0x40000000");
+    boundary.ok_or_else(|| Refusal::bad_request(reason()))
+}
+
+/// Java and Go send every policy, with these values for those that the user has left alone.
+fn is_unset(key: &str, value: &Value) -> bool {
+    is_empty(value)
+        || match key {
+            "offload_threshold" => value == -1 || value == 0,
+            "offload_threshold_in_seconds" => value == -1,
+            "subscription_auth_mode" => value == "None",
+            "schema_compatibility_strategy" => value == "UNDEFINED",
+            "schema_auto_update_compatibility_strategy" => value == "Full",
+            "is_allow_auto_update_schema" => value == true,
+            _ => value == false,
+        }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(_) | Value::Number(_) => false,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_empty),
+    }
+}
+
+async fn delete(
+    State(broker): State<Broker>,
+    NamespacePath(name): NamespacePath,
+    options: Options,
+) -> Done {
+    refuse_force(&options, "namespace")?;
+    broker.delete_namespace(name).await?;
+    DONE
+}
+
+async fn topics(
+    State(broker): State<Broker>,
+    NamespacePath(name): NamespacePath,
+    options: Options,
+) -> Reply<Vec<String>> {
+    match options.text("mode") {
+        None | Some("PERSISTENT" | "ALL") => Ok(names(broker.topics(&name).await?)),
+        Some("NON_PERSISTENT") => {
+            broker.check_namespace(&name).await?;
+            Ok(Json(Vec::new()))
+        }
+        Some(_) => Err(Refusal::bad_request(
+            "mode must be PERSISTENT, NON_PERSISTENT or ALL",
+        )),
+    }
+}

@@ -1,0 +1,79 @@
+//! The subscriptions of a topic, or of all its partitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::{
+    Router,
+    extract::State,
+    routing::{get, put},
+};
+use serde::Deserialize;
+
+use super::{TOPIC, names};
+use crate::{
+    admin::{
+        error::{DONE, Done, Refusal, Reply},
+        extract::{Body, Options, SubscriptionPath, TopicPath},
+    },
+    broker::Broker,
+    names::Position,
+};
+
+pub fn routes() -> Router<Broker> {
+    let one = format!("{TOPIC}/subscription/{{subscription}}");
+    Router::new()
+        .route(&format!("{TOPIC}/subscriptions"), get(list))
+        .route(&one, put(create).delete(delete))
+}
+
+async fn list(State(broker): State<Broker>, TopicPath(topic): TopicPath) -> Reply<Vec<String>> {
+    let (_, logs) = broker.whole_stats(&topic).await?;
+    let all = logs.iter().flat_map(|(_, log)| log.subscriptions.keys());
+    Ok(names(BTreeSet::from_iter(all)))
+}
+
+/// Pulsar's `ResetCursorData`. As there, a new subscription starts at a whole entry.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Start {
+    ledger_id: Option<i64>,
+    entry_id: Option<i64>,
+    excluded: bool,
+    properties: Option<BTreeMap<String, String>>,
+}
+
+async fn create(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    SubscriptionPath(name): SubscriptionPath,
+    options: Options,
+    Body(start): Body<Start>,
+) -> Done {
+    options.refuse_flag("replicated")?;
+    let start = start.unwrap_or_default();
+    let position = match (start.ledger_id, start.entry_id) {
+        (None, None) => Position::LATEST,
+        (Some(..0), Some(_)) => Position::EARLIEST,
+        (Some(ledger), Some(entry)) if start.excluded => Position::new(ledger, entry).next(),
+        (Some(ledger), Some(entry)) => Position::new(ledger, entry),
+        _ => {
+            return Err(Refusal::bad_request(
+                "a position needs ledgerId and entryId",
+            ));
+        }
+    };
+    let properties = start.properties.unwrap_or_default();
+    (broker.create_subscription(topic, name, position, properties)).await?;
+    DONE
+}
+
+async fn delete(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    SubscriptionPath(name): SubscriptionPath,
+    options: Options,
+) -> Done {
+    let force = options.flag("force")?;
+    broker.delete_subscription(topic, name, force).await?;
+    DONE
+}
