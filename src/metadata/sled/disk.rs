@@ -98,6 +98,9 @@ pub struct Disk {
     /// Lets this many more changes through, then fails like a disk.
     #[cfg(test)]
     pub fail_after: Option<usize>,
+    /// Runs at the moments when a power loss would do most harm.
+    #[cfg(test)]
+    pub before_sync: Box<dyn FnMut()>,
 }
 
 impl Disk {
@@ -146,6 +149,8 @@ impl Disk {
             broken: None,
             #[cfg(test)]
             fail_after: None,
+            #[cfg(test)]
+            before_sync: Box::new(|| ()),
         })
     }
 
@@ -233,6 +238,8 @@ impl Disk {
         let result = work(&self.db).and_then(|value| {
             let written = written(&self.db);
             if written != self.synced {
+                #[cfg(test)]
+                (self.before_sync)();
                 self.log.sync_data()?;
                 self.synced = written;
             }
