@@ -13,7 +13,7 @@
 use std::{
     fmt::Display,
     fs::{self, File, TryLockError},
-    io::{self, ErrorKind},
+    io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     thread,
@@ -22,6 +22,7 @@ use std::{
 
 use sled::IVec;
 
+use super::room::Room;
 use crate::metadata::MetadataError;
 
 /// A leaf page has about 20 keys at most and an index page 320, which keeps both under 128 KiB.
@@ -29,12 +30,11 @@ pub const MAX_ITEM_BYTES: usize = 4300;
 
 const SEGMENT_BYTES: u64 = 512 << 10;
 const CACHE_BYTES: u64 = 2 << 20;
-/// Held beyond the end of sled's log, so that metadata can still change when the disk is full.
-const RESERVE_BYTES: u64 = 4 << 20;
-/// The least room for any change: what sled may have buffered, and one segment more.
-const MARGIN_BYTES: u64 = 2 * SEGMENT_BYTES;
+/// The least room for any change: the rest of sled's segment, one being written, and one more.
+const MARGIN_BYTES: u64 = 3 * SEGMENT_BYTES;
 
 const LOG_FILE: &str = "db";
+const RESERVE_FILE: &str = "reserve";
 const COMMITS_FILE: &str = "commits";
 const COMMITS_KEY: &[u8] = b"commits";
 
@@ -91,8 +91,7 @@ pub struct Disk {
     commits: u64,
     /// The position in sled's log up to which we have synced.
     synced: i64,
-    /// The log file's length when space was last allocated, and where that space ends.
-    allocated: (u64, u64),
+    room: Room,
     changed: bool,
     broken: Option<MetadataError>,
     /// Lets this many more changes through, then fails like a disk.
@@ -111,10 +110,7 @@ impl Disk {
     fn try_open(folder: &Folder) -> io::Result<Self> {
         let dir = &folder.dir;
         let log = open_file(&dir.join(LOG_FILE))?;
-        if free_bytes(&log)? < RESERVE_BYTES {
-            // sled writes a snapshot file as it opens. This gives it the space that we held.
-            log.set_len(log.metadata()?.len())?;
-        }
+        let mut room = Room::open(log.try_clone()?, open_file(&dir.join(RESERVE_FILE))?)?;
         // The snapshot must not describe writes that a killed process left unsynced.
         log.sync_data()?;
         let db = open_sled(dir)?;
@@ -129,6 +125,8 @@ impl Disk {
             )));
         }
 
+        // A full disk can still be read.
+        let _ = room.make(MARGIN_BYTES);
         db.flush()?;
         let synced = written(&db);
         log.sync_data()?;
@@ -144,7 +142,7 @@ impl Disk {
             commits_file: folder.commits.try_clone()?,
             commits,
             synced,
-            allocated: (0, 0),
+            room,
             changed: false,
             broken: None,
             #[cfg(test)]
@@ -191,7 +189,8 @@ impl Disk {
 
     /// Makes sure that sled can write `bytes` more. A refusal harms nothing.
     pub fn make_room(&mut self, bytes: u64) -> Result<(), MetadataError> {
-        self.allocate(MARGIN_BYTES + bytes)
+        self.room
+            .make(MARGIN_BYTES + bytes)
             .map_err(|error| self.failure(error))
     }
 
@@ -247,30 +246,6 @@ impl Disk {
         });
         result.map_err(|error| self.broken.insert(failure(&self.dir, error)).clone())
     }
-
-    fn allocate(&mut self, needed: u64) -> io::Result<()> {
-        let length = self.log.metadata()?.len();
-        let (former_length, mut end) = self.allocated;
-        if length < former_length {
-            // sled has cut the file, which freed what lay beyond.
-            end = 0;
-        }
-        let start = length.next_multiple_of(SEGMENT_BYTES);
-        let mut result = Ok(());
-        for wanted in [start + needed.max(RESERVE_BYTES), start + needed] {
-            result = if wanted > end {
-                allocate(&self.log, length, wanted)
-            } else {
-                Ok(())
-            };
-            if result.is_ok() {
-                end = end.max(wanted);
-                break;
-            }
-        }
-        self.allocated = (length, end);
-        result
-    }
 }
 
 pub fn number(bytes: &[u8]) -> Option<u64> {
@@ -320,28 +295,6 @@ fn create_folder(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(&dir)?;
     for parent in dir.ancestors().skip(1).take(missing) {
         File::open(parent)?.sync_all()?;
-    }
-    Ok(())
-}
-
-fn free_bytes(file: &File) -> io::Result<u64> {
-    let volume = rustix::fs::fstatvfs(file)?;
-    Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
-}
-
-/// Allocates blocks from `start` to `end` and leaves the file's length alone. Where the file system
-/// cannot, it only checks that they are free.
-fn allocate(file: &File, start: u64, end: u64) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::{fs::FallocateFlags, io::Errno};
-        match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, start, end - start) {
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
-            result => return Ok(result?),
-        }
-    }
-    if free_bytes(file)? < end - start {
-        return Err(ErrorKind::StorageFull.into());
     }
     Ok(())
 }

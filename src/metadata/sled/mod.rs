@@ -5,6 +5,7 @@
 //! before it is durable.
 
 mod disk;
+mod room;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -17,7 +17,7 @@ fn tree(owner: &mut Owner) -> &mut Tree {
 fn copy(dir: &Path) -> TempDir {
     let copy = tempdir().unwrap();
     for file in fs::read_dir(dir).unwrap().map(Result::unwrap) {
-        if file.path().is_file() {
+        if file.path().is_file() && file.file_name() != "reserve" {
             fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
         }
     }
@@ -238,12 +238,11 @@ async fn a_full_disk_refuses_writes_only_until_there_is_space() {
     let mut fill = || assert!((0..1 << 16).any(|_| filler.write_all(&[1; 4096]).is_err()));
     fill();
 
-    // The reserve carries a steady churn for good, and growth for a while.
+    // The reserve carries a steady churn, and growth for a while.
     for n in 0..20_000 {
         let path = format!("/churn/{}", n % 20);
         let put = store.put(&path, vec![1; 300].into(), Expect::Any);
         put.await.unwrap();
-        fill();
     }
     let mut made = 0;
     let error = loop {
@@ -263,7 +262,14 @@ async fn a_full_disk_refuses_writes_only_until_there_is_space() {
     assert_eq!(store.children("/grow").await.unwrap().len(), made - 1);
     let large = Bytes::from(vec![1; 1 << 20]);
     assert!(store.put("/l", large.clone(), Expect::Any).await.is_err());
+
+    // Without asking for room first, sled itself runs out of space.
+    let overrun = store.run(|tree| {
+        (0..100_000u32).try_for_each(|n| tree.disk.insert(&n.to_be_bytes(), &[1; 4000]))
+    });
+    assert!(overrun.await.unwrap_err().to_string().contains("No space"));
     drop(filler);
     store.put("/l", large, Expect::Absent).await.unwrap();
+    assert_eq!(store.children("/grow").await.unwrap().len(), made - 1);
     store.close().await;
 }

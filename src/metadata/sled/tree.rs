@@ -115,8 +115,6 @@ impl Tree {
                 )));
             }
         }
-        // Takes the reserve if it can. A full disk can still be read.
-        let _ = disk.make_room(0);
         let mut tree = Self { disk };
         if let Some(path) = tree.disk.get(TIDY_KEY)? {
             tree.tidy(&String::from_utf8_lossy(&path))?;
