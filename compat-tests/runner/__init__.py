@@ -1,0 +1,1 @@
+"""Runs the official Pulsar clients' scenarios against a broker that it starts."""
