@@ -1,10 +1,32 @@
-//! Entries on disk.
+//! Entries on disk. `docs/formats/bookie.md` describes the files and what survives which fault.
+//!
+//! The [`journal`] commits adds and fences to segments, which are also where entries are read from.
+//! The [`keeper`] does everything that can wait: it prepares, indexes, rewrites and removes
+//! segments. Both are synchronous and are handed the time; [`local`] gives each a thread.
 
 mod api;
+mod cache;
+mod catalog;
+mod compaction;
+mod folder;
+mod format;
+mod index;
+mod journal;
+mod keeper;
 mod local;
+mod manifest;
+mod reader;
+mod replay;
+mod scan;
+mod space;
+mod store;
+#[cfg(test)]
+mod tests;
 
 pub use api::{
     AddDone, AddKind, AddRequest, Bookie, BookieError, BookieState, LedgerCensus, MasterKey,
     ReadRequest,
 };
-pub use local::{BookieOptions, Identity, LocalBookie, OpenError};
+pub use folder::FileError as OpenError;
+pub use local::{BookieOptions, LocalBookie};
+pub use manifest::Identity;

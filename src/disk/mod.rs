@@ -9,6 +9,8 @@ mod sim;
 
 use std::{io, path::Path, sync::Arc};
 
+use rustix::io::Errno;
+
 pub use real::RealDisk;
 #[cfg(test)]
 pub use sim::{Fault, SimDisk};
@@ -80,6 +82,14 @@ pub trait File: Send + Sync {
 
     /// False once the file has no name left, so that what is written to it would vanish.
     fn is_linked(&self) -> io::Result<bool>;
+}
+
+/// Whether the error means that the process or the machine has too many open files.
+pub fn is_out_of_handles(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::MFILE | Errno::NFILE)
+    )
 }
 
 /// Whether the error means that the volume or a quota is full.

@@ -1,0 +1,219 @@
+//! Finds the commits of a segment without its index, past any damage.
+
+use std::{ops::RangeInclusive, time::Instant};
+
+use super::{
+    catalog::Extent,
+    folder::{Cause, FileError, Handle, SegmentId, tolerate},
+    format::{Commit, HEADER_BYTES, Place, read_records},
+    store::Store,
+};
+use crate::{
+    disk::{Access, BLOCK},
+    names::LedgerId,
+};
+
+const WINDOW_BYTES: usize = 256 << 10;
+
+/// A commit whose table is intact.
+pub struct Found {
+    pub place: Place,
+    pub commit: Commit,
+    /// Those with a chunk here that is not whole.
+    pub damaged: Vec<LedgerId>,
+}
+
+pub struct Scanner<'a> {
+    file: &'a Handle,
+    next: Place,
+    end: u64,
+    window: Vec<u8>,
+    window_start: u64,
+    /// The offset of the last block that could not be read.
+    pub unreadable: Option<u64>,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(store: &Store, segment: SegmentId, file: &'a Handle, end: u64) -> Self {
+        let next = Place {
+            salt: store.salt,
+            segment,
+            offset: 0,
+        };
+        Self {
+            file,
+            next,
+            end,
+            window: Vec::new(),
+            window_start: 0,
+            unreadable: None,
+        }
+    }
+
+    /// Short at the end of the segment. Unreadable blocks read as zeros.
+    fn bytes(&mut self, offset: u64, length: usize) -> &[u8] {
+        let end = (offset + length as u64).min(self.end);
+        if offset >= end {
+            return &[];
+        }
+        if offset < self.window_start || end > self.window_start + self.window.len() as u64 {
+            let start = offset - offset % BLOCK as u64;
+            let size = ((end - start) as usize).max(WINDOW_BYTES);
+            let size = size.next_multiple_of(BLOCK);
+            let window = self.file.read(start, size);
+            self.window = window.unwrap_or_else(|_| self.read_by_block(start, size));
+            self.window_start = start;
+        }
+        let rest = self.window.get((offset - self.window_start) as usize..);
+        let rest = rest.unwrap_or_default();
+        &rest[..rest.len().min((end - offset) as usize)]
+    }
+
+    fn read_by_block(&mut self, start: u64, size: usize) -> Vec<u8> {
+        let mut window = Vec::with_capacity(size);
+        for at in (start..self.end.min(start + size as u64)).step_by(BLOCK) {
+            window.extend(self.file.read(at, BLOCK).unwrap_or_else(|_| {
+                self.unreadable = self.unreadable.max(Some(at));
+                vec![0; BLOCK]
+            }));
+        }
+        window
+    }
+
+    fn commit_at(&mut self, place: Place) -> Option<Found> {
+        let table = Commit::probe(place, self.bytes(place.offset, HEADER_BYTES))?;
+        let commit = Commit::decode(place, self.bytes(place.offset, table))?;
+        let mut damaged = Vec::new();
+        for row in &commit.rows {
+            let bytes = self.bytes(row.chunk.offset, row.chunk.length as usize);
+            if !read_records(place.salt.seed(row.ledger), &row.chunk, bytes, |_, _| {}) {
+                damaged.push(row.ledger);
+            }
+        }
+        damaged.dedup();
+        Some(Found {
+            place,
+            commit,
+            damaged,
+        })
+    }
+}
+
+impl Iterator for Scanner<'_> {
+    type Item = Found;
+
+    fn next(&mut self) -> Option<Found> {
+        while self.next.offset < self.end {
+            let found = self.commit_at(self.next);
+            self.next.offset += found.as_ref().map_or(BLOCK, |found| found.commit.size()) as u64;
+            if found.is_some() {
+                return found;
+            }
+        }
+        None
+    }
+}
+
+/// Judges commits that are known to have been confirmed, and collects who was hurt.
+pub struct Audit<'a> {
+    store: &'a Store,
+    /// The number that the next commit should have.
+    pub expected: u64,
+    /// The ledgers that a loss of unknown extent may have hit.
+    at_risk: RangeInclusive<i64>,
+    pub doubted: Vec<RangeInclusive<i64>>,
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(store: &'a Store, expected: u64, at_risk: RangeInclusive<i64>) -> Self {
+        Self {
+            store,
+            expected,
+            at_risk,
+            doubted: Vec::new(),
+        }
+    }
+
+    /// Notes any commits that are missing before this one.
+    pub fn reach(&mut self, name: &str, found: &Found) {
+        let (commit, offset) = (&found.commit, found.place.offset);
+        match commit.number.saturating_sub(self.expected) {
+            0 => {}
+            1 => {
+                let ledgers = &commit.previous;
+                self.doubted.extend(ledgers.iter().map(|id| id.0..=id.0));
+                let whose = name_some(ledgers);
+                let problem = format!("the commit before byte {offset} is lost; in limbo: {whose}");
+                self.report(name, &problem);
+            }
+            lost => self.lose(
+                name,
+                &format!("{lost} commits before byte {offset} are lost"),
+            ),
+        }
+        self.expected = self.expected.max(commit.number);
+    }
+
+    /// Accepts a commit. Its damaged entries stay listed, so that reading them says so.
+    pub fn accept(&mut self, name: &str, found: &Found) {
+        self.expected = self.expected.max(found.commit.number + 1);
+        if !found.damaged.is_empty() {
+            let (offset, whose) = (found.place.offset, name_some(&found.damaged));
+            let problem = format!("the commit at byte {offset} has damaged entries of {whose}");
+            self.report(name, &problem);
+        }
+    }
+
+    /// Notes a loss of unknown extent.
+    pub fn lose(&mut self, name: &str, what: &str) {
+        self.doubted.push(self.at_risk.clone());
+        let (low, high) = (self.at_risk.start().max(&0), self.at_risk.end());
+        self.report(name, &format!("{what}; in limbo: ledgers {low} to {high}"));
+    }
+
+    fn report(&self, name: &str, problem: &str) {
+        let error = self.store.folder.error(name, Cause::Damaged, problem);
+        self.store.report_damage(&error);
+    }
+}
+
+fn name_some(ledgers: &[LedgerId]) -> String {
+    let named: Vec<String> = ledgers.iter().take(20).map(|id| id.to_string()).collect();
+    match ledgers.len() {
+        0 => "no ledger".to_owned(),
+        1 => format!("ledger {}", named[0]),
+        2..=20 => format!("ledgers {}", named.join(", ")),
+        count => format!("ledgers {} and {} more", named.join(", "), count - 20),
+    }
+}
+
+/// Replaces what the catalog knows of a sealed segment by what a scan finds.
+pub fn rebuild(store: &Store, id: SegmentId, now: Instant) -> Result<(), FileError> {
+    let extent: Extent = store.catalog.lock().segment(id).extent.clone();
+    let name = extent.kind.name(id);
+    let mut audit = Audit::new(store, extent.commits.start, extent.ledgers.clone());
+    let mut commits = Vec::new();
+    match tolerate(Cause::Missing, store.folder.open(&name, Access::Read))? {
+        None => audit.lose(&name, "the file is missing, and so is its index"),
+        Some(file) => {
+            for found in Scanner::new(store, id, &file, extent.end) {
+                audit.reach(&name, &found);
+                audit.accept(&name, &found);
+                commits.push(found);
+            }
+            if audit.expected < extent.commits.end {
+                audit.lose(&name, "its last commits are lost");
+            }
+        }
+    }
+    let mut catalog = store.catalog.lock();
+    catalog.remove_segment(id);
+    catalog.add_segment(id, extent, now);
+    for found in commits {
+        catalog.record(id, found.place.offset, &found.commit, now);
+    }
+    for ledgers in audit.doubted {
+        catalog.doubt(ledgers);
+    }
+    Ok(())
+}
