@@ -34,12 +34,16 @@ const OLD: Duration = Duration::from_secs(3600);
 const SMALL_CHUNK_BYTES: u64 = 16 << 10;
 /// The live share below which a segment is rewritten at once when the disk is short of space.
 const URGENT_THRESHOLD: f64 = 0.9;
+/// The same just after that, so that the next writes do not find the disk full again.
+const RELIEF_THRESHOLD: f64 = 0.75;
 /// This many small segments are merged.
 const MANY_SMALL: usize = 16;
 
 pub struct Policy {
     minor: f64,
     major: f64,
+    /// Space has been short, and there has been something to rewrite ever since.
+    relieving: bool,
 }
 
 impl Policy {
@@ -47,12 +51,13 @@ impl Policy {
         Self {
             minor: config.minor_compaction_threshold,
             major: config.major_compaction_threshold,
+            relieving: false,
         }
     }
 
     /// The segments to rewrite now, if any: the sparsest, as many as the disk has room for.
     pub fn choose(
-        &self,
+        &mut self,
         catalog: &Catalog,
         sizes: Sizes,
         room: Room,
@@ -76,12 +81,16 @@ impl Policy {
         let (mut chosen, mut bytes) = (Vec::new(), 0);
         for (id, held) in due {
             let total = bytes + rewritten_size(held);
-            let wanted = chosen.is_empty() || total <= 4 * sizes.segment;
-            if wanted && total <= room.free / 4 && chosen.len() < MOST_INPUTS {
+            let limit = match chosen.is_empty() {
+                true => room.free / 2,
+                false => (room.free / 4).min(4 * sizes.segment),
+            };
+            if total <= limit && chosen.len() < MOST_INPUTS {
                 chosen.push(*id);
                 bytes = total;
             }
         }
+        self.relieving = room.is_short() || (self.relieving && !chosen.is_empty());
         chosen
     }
 
@@ -93,6 +102,7 @@ impl Policy {
         let scattered = segment.extent.kind == FileKind::Journal
             && segment.live_bytes < segment.live_chunks * SMALL_CHUNK_BYTES;
         share < self.minor / 4.0
+            || (share < RELIEF_THRESHOLD && self.relieving)
             || (share < self.minor && still >= MINOR_WAIT)
             || (share < self.major && still >= MAJOR_WAIT)
             || (scattered && still >= OLD)

@@ -46,7 +46,7 @@ pub type Answer = Result<(), BookieError>;
 pub struct Journal {
     store: Arc<Store>,
     active: OpenSegment,
-    /// Has no rows between commits.
+    /// The commit to write next. Its rows are filled in then.
     next: Commit,
 }
 

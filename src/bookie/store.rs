@@ -1,5 +1,5 @@
-//! What the journal, the keeper and readers share. Only the keeper holds one lock while it takes
-//! another, and no lock here is held across a write.
+//! What the journal, the keeper and readers share. No lock here is held while entries are read
+//! from the disk or written to it.
 
 use std::time::{Duration, Instant};
 

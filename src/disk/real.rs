@@ -18,8 +18,15 @@ impl Disk for RealDisk {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&path)?;
-        let mut parents = path.ancestors().skip(1).take(missing);
-        parents.try_for_each(|parent| self.sync_folder(parent))
+        for (depth, parent) in path.ancestors().skip(1).enumerate() {
+            // A folder that was there may have been made a moment ago and not synced. But it may
+            // also be one that we cannot open, or on a file system that cannot sync.
+            let synced = self.sync_folder(parent);
+            if depth < missing {
+                synced?;
+            }
+        }
+        Ok(())
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
@@ -121,6 +128,15 @@ impl File for RealFile {
     }
 
     fn is_linked(&self) -> io::Result<bool> {
+        // Once a file's times have been asked for, Linux records the next write's time exactly, and
+        // that makes a small synced write half as slow again. So ask for the link count alone.
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, StatxFlags, statx};
+            if let Ok(stat) = statx(&self.0, c"", AtFlags::EMPTY_PATH, StatxFlags::NLINK) {
+                return Ok(stat.stx_nlink > 0);
+            }
+        }
         Ok(self.0.metadata()?.nlink() > 0)
     }
 }

@@ -265,12 +265,13 @@ fn what_a_recycled_file_held_never_replays() {
     rig.lose_power();
     rig.assert_holds(2, 150);
     let catalog = rig.parts.store.catalog.lock();
+    let (_, replayed) = catalog
+        .segments
+        .iter()
+        .rfind(|(_, held)| held.live_bytes > 0)
+        .unwrap();
+    assert_eq!(replayed.dead_bytes, 0);
     assert!(catalog.limbo.0.is_empty());
-    assert!(
-        catalog.segments.values().any(
-            |held| held.extent.commits.end == catalog.first_open_commit && held.dead_bytes == 0
-        )
-    );
 }
 
 #[test]

@@ -180,3 +180,24 @@ fn a_folder_that_cannot_be_made_is_named() {
     let error = opened.err().unwrap().to_string();
     assert!(error.starts_with(folder.to_str().unwrap()), "{error}");
 }
+
+#[tokio::test]
+async fn a_power_loss_under_load_keeps_every_confirmed_add() {
+    for seed in 0..10 {
+        let (disk, config) = (SimDisk::new(seed, VOLUME), Config::default());
+        let options = || options(Arc::new(disk.clone()), Path::new("/bookie"), &config);
+        let bookie = LocalBookie::open(options()).unwrap();
+        let adds = (0..200).map(|at| send(&bookie, 1, entries(1, at * 10..(at + 1) * 10, 1000)));
+        let answers: Vec<_> = adds.collect();
+        let (early, late) = answers.split_at(1 + seed as usize * 15);
+        assert!(early.iter().all(|answer| answer.recv() == Ok(Ok(()))));
+        disk.cut_power();
+        let also = late.iter().filter(|answer| answer.recv().unwrap().is_ok());
+        let confirmed = 10 * (early.len() + also.count()) as i64;
+        bookie.close();
+        disk.power_loss();
+        let bookie = LocalBookie::open(options()).unwrap();
+        let read = bookie.read(range(1, 0, confirmed - 1)).await;
+        assert!(read == Ok(entries(1, 0..confirmed, 1000)), "seed {seed}");
+    }
+}

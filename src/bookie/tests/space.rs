@@ -119,6 +119,7 @@ fn a_full_disk_takes_what_frees_space_and_recovers_unaided() {
     rig.delete(2);
     rig.pass(2);
     assert_eq!(rig.state(), BookieState::Writable);
+    assert!(rig.disk.used() < VOLUME * 6 / 10);
     assert_eq!(rig.add(5, [0], 1000), Ok(()));
     assert!(rig.read(1, 0, count - 1) == Ok(entries(1, 0..count, 1000)));
 }
