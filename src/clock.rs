@@ -4,9 +4,27 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use tokio::time::Instant;
+
 pub trait Clock: Send + Sync {
     /// Milliseconds since the Unix epoch. May jump in either direction.
     fn now_ms(&self) -> u64;
+}
+
+/// One reading of both clocks, handed to code that must not read them itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub ms: u64,
+}
+
+impl Now {
+    pub fn read(clock: &dyn Clock) -> Self {
+        Self {
+            instant: Instant::now(),
+            ms: clock.now_ms(),
+        }
+    }
 }
 
 pub struct SystemClock;
@@ -21,12 +39,12 @@ impl Clock for SystemClock {
 
 /// Follows tokio's clock, so pausing and advancing that moves both kinds of time together.
 #[cfg(test)]
-pub struct TestClock(tokio::time::Instant);
+pub struct TestClock(Instant);
 
 #[cfg(test)]
 impl TestClock {
     pub fn start() -> Self {
-        Self(tokio::time::Instant::now())
+        Self(Instant::now())
     }
 }
 

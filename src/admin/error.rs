@@ -68,6 +68,7 @@ impl From<BrokerError> for Refusal {
             | E::Invalid(_)
             | E::InUse(_)
             | E::BadHashRanges(_)
+            | E::Checksum
             | E::Metadata(MetadataError::Refused { .. }) => StatusCode::PRECONDITION_FAILED,
             E::Storage(_) | E::Metadata(_) => StatusCode::INTERNAL_SERVER_ERROR,
             E::Name(NameError::Unsupported(_)) | E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,

@@ -71,13 +71,7 @@ fn publisher(stats: &ProducerStats) -> Value {
 fn subscription(stats: &SubscriptionStats, detail: Detail) -> Value {
     let consumers = stats.consumers.iter().filter(|_| detail.consumers);
     let mut shown = json!({
-        "type": match stats.kind {
-            None => "None",
-            Some(SubscriptionType::Exclusive) => "Exclusive",
-            Some(SubscriptionType::Shared) => "Shared",
-            Some(SubscriptionType::Failover) => "Failover",
-            Some(SubscriptionType::KeyShared) => "Key_Shared",
-        },
+        "type": stats.kind.map_or("None", SubscriptionType::name),
         // Java reads the short spellings and Go the long ones.
         "durable": stats.durable,
         "isDurable": stats.durable,

@@ -42,6 +42,8 @@ pub enum BrokerError {
     /// Key_Shared hash ranges that are empty or overlap.
     #[error("{0}")]
     BadHashRanges(String),
+    #[error("the checksum does not match the message")]
+    Checksum,
     #[error("the consumer is not attached")]
     NoConsumer,
     /// The topic is being unloaded or the broker is stopping. Trying again may work.
@@ -53,6 +55,12 @@ pub enum BrokerError {
     Storage(String),
     #[error(transparent)]
     Metadata(#[from] MetadataError),
+}
+
+impl BrokerError {
+    pub(super) fn unloading() -> Self {
+        Self::Unavailable("the topic is being unloaded".to_owned())
+    }
 }
 
 impl From<LogError> for BrokerError {

@@ -12,6 +12,18 @@ pub enum SubscriptionType {
     KeyShared,
 }
 
+impl SubscriptionType {
+    /// As Pulsar spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exclusive => "Exclusive",
+            Self::Shared => "Shared",
+            Self::Failover => "Failover",
+            Self::KeyShared => "Key_Shared",
+        }
+    }
+}
+
 /// Totals since the topic was loaded or the client attached, and recent rates per second.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Traffic {

@@ -57,6 +57,8 @@ settings! {
     "clusterName" cluster_name: String = "standalone";
     /// A connection that is silent this long is pinged, and closed after as long again. 0 turns this off.
     "keepAliveIntervalSeconds" keep_alive_interval_seconds: u32 = "30";
+    /// How long a client has to answer a ping when another one wants its producer name or Exclusive subscription.
+    "connectionLivenessCheckTimeoutMillis" connection_liveness_check_timeout_millis: u32 = "5000", 1..=MAX;
     /// Most connections to the binary protocol port. 0 leaves only the limit on open files.
     "brokerMaxConnections" broker_max_connections: u32 = "0";
     /// How long a shutdown may wait for writes and acknowledgements to become durable.
@@ -81,6 +83,8 @@ settings! {
     "maxUnackedMessagesPerSubscription" max_unacked_messages_per_subscription: u32 = "200000";
     /// Remember acknowledgements of single messages within a batch.
     "acknowledgmentAtBatchIndexLevelEnabled" acknowledgment_at_batch_index_level_enabled: bool = "true";
+    /// Give clients that ask for it each entry's broker time and message index.
+    "exposingBrokerEntryMetadataToClientEnabled" exposing_broker_entry_metadata_to_client_enabled: bool = "false";
     /// Pause before a Failover consumer takes over from one that is still connected.
     "activeConsumerFailoverDelayTimeMillis" active_consumer_failover_delay_time_millis: u32 = "1000";
     /// Share out Key_Shared keys by consistent hashing rather than by splitting ranges.

@@ -1,15 +1,35 @@
-//! A topic as a list of ledgers.
-#![allow(unused_variables)]
+//! A topic as a list of ledgers, with an entry cache and durable cursors.
+//!
+//! A [`ManagedLedger`] and its [`Cursor`]s have no task of their own. Their topic owns and polls
+//! them, so nothing here is locked.
 
-use std::sync::Arc;
+mod appender;
+mod cache;
+mod cursor;
+mod entry;
+mod ledgers;
+mod log;
+mod reads;
+mod retention;
+mod search;
+mod store;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 
-use crate::{
-    clock::Clock,
-    config::Config,
-    ledger::{LedgerClient, LedgerError, Quorum},
-    metadata::{MetadataError, MetadataStore},
-    names::{LedgerId, NamespaceName, SubscriptionName, TopicName},
-};
+pub use cursor::{AckSet, BatchBits, Cursor, SyncPoint};
+pub use entry::{Entry, NewEntry};
+pub use ledgers::Ledgers;
+pub use log::{LogEvent, ManagedLedger};
+pub use reads::Feed;
+pub use store::LogStore;
+
+use crate::{ledger::LedgerError, metadata::MetadataError, names::TopicName};
+
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/geminga.log.rs"));
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
@@ -23,45 +43,16 @@ pub enum LogError {
     Metadata(#[from] MetadataError),
 }
 
-/// All managed ledgers of a broker: their metadata, and the memory budgets that they share.
-#[derive(Clone)]
-pub struct LogStore {}
+impl LogError {
+    fn damaged(what: impl ToString, cause: impl ToString) -> Self {
+        Self::Damaged {
+            what: what.to_string(),
+            cause: cause.to_string(),
+        }
+    }
 
-impl LogStore {
-    pub fn new(
-        config: Arc<Config>,
-        quorum: Quorum,
-        metadata: Arc<dyn MetadataStore>,
-        ledgers: LedgerClient,
-        clock: Arc<dyn Clock>,
-    ) -> Self {
-        todo!()
-    }
-    pub fn ledgers(&self) -> &LedgerClient {
-        todo!()
-    }
-    /// Creates an empty log with one metadata write. False if it exists already.
-    pub async fn create(&self, topic: &TopicName) -> Result<bool, LogError> {
-        todo!()
-    }
-    pub async fn exists(&self, topic: &TopicName) -> Result<bool, LogError> {
-        todo!()
-    }
-    pub async fn list(&self, namespace: &NamespaceName) -> Result<Vec<TopicName>, LogError> {
-        todo!()
-    }
-    /// Deletes a log that is not open, with its cursors and ledgers, even a damaged one. Succeeds if
-    /// it is gone already. After a crash part-way, call it again.
-    pub async fn delete(&self, topic: &TopicName) -> Result<(), LogError> {
-        todo!()
-    }
-    /// Deletes those of `candidates` that a crash left without a log or cursor. They must all have been
-    /// listed before this process opened any log.
-    pub async fn delete_orphans(&self, candidates: Vec<LedgerId>) -> Result<usize, LogError> {
-        todo!()
-    }
-    /// Bytes held by the entry cache.
-    pub fn cached_bytes(&self) -> usize {
-        todo!()
+    /// The stored state may differ from the one in memory, so only loading the topic again is safe.
+    pub fn needs_reload(&self) -> bool {
+        !matches!(self, Self::Ledger(LedgerError::NotEnoughBookies { .. }))
     }
 }

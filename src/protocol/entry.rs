@@ -18,7 +18,7 @@ const STAMP_MAGIC: [u8; 2] = [0x0e, 0x02];
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 const CHECKSUM_BYTES: usize = 6;
 /// Most messages in one batch. It bounds the permits and the ack bits that one entry can take.
-const MAX_BATCH_MESSAGES: u64 = 1 << 22;
+pub const MAX_BATCH_MESSAGES: u64 = 1 << 22;
 
 #[inline]
 pub fn crc32c(bytes: &[u8]) -> u32 {

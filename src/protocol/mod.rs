@@ -6,7 +6,7 @@ mod fields;
 mod frame;
 
 pub use command::{Command, WireCommand};
-pub use entry::{BodyError, MessageBody, Stamp, Summary, crc32c, encode_body};
+pub use entry::{BodyError, MAX_BATCH_MESSAGES, MessageBody, Stamp, Summary, crc32c, encode_body};
 pub use frame::{FRAME_OVERHEAD_BYTES, Frame, FrameError, encode_frame, split_frame};
 
 use crate::names::Position;

@@ -1,1 +1,69 @@
-//! The binary protocol's door.
+//! The door for Pulsar's binary protocol. It turns frames into broker calls and the broker's answers
+//! into frames, and holds no messaging rules.
+
+mod connection;
+mod consumers;
+mod discovery;
+mod errors;
+mod outbox;
+mod peer;
+mod pending;
+mod producers;
+mod roster;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tracing::Instrument;
+
+use crate::broker::Broker;
+
+/// How long accepting rests after a failure, such as running out of file descriptors.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// What all connections share.
+struct Door {
+    broker: Broker,
+    pending: Arc<pending::Total>,
+    output: Arc<outbox::Total>,
+    stopping: watch::Receiver<bool>,
+}
+
+/// Serves connections until `stop`. Then sends what is queued, closes them and returns.
+pub async fn serve(listener: TcpListener, broker: Broker, stop: impl Future<Output = ()>) {
+    let config = broker.config().clone();
+    let (stop_connections, stopping) = watch::channel(false);
+    let pending_limit = (config.max_message_publish_buffer_size_in_mb as usize) << 20;
+    let door = Arc::new(Door {
+        broker,
+        pending: Arc::new(pending::Total::new(pending_limit)),
+        output: Arc::default(),
+        stopping,
+    });
+    let limit = config.broker_max_connections as usize;
+    let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            () = &mut stop => break,
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
+            Ok((_, address)) if limit > 0 && connections.len() >= limit => {
+                tracing::warn!("refusing {address}: brokerMaxConnections is {limit}");
+            }
+            Ok((socket, address)) => {
+                let span = tracing::error_span!("connection", from = %address);
+                connections.spawn(connection::run(door.clone(), socket, address).instrument(span));
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_BACKOFF).await;
+            }
+        }
+    }
+    drop(listener);
+    stop_connections.send_replace(true);
+    while connections.join_next().await.is_some() {}
+}

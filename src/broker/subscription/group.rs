@@ -1,0 +1,169 @@
+//! A subscription's consumers together with the dispatcher that serves them. It lasts from the
+//! first consumer to the last, so the subscription's type can change in between.
+
+use std::sync::Arc;
+
+use super::{
+    Ack, ConsumerId, ConsumerSpec,
+    consumer::{Consumer, Consumers},
+    dispatcher::{Dispatcher, Round},
+    held::Held,
+};
+use crate::{
+    broker::{BrokerError, link::ConsumerLink, stats::SubscriptionType},
+    clock::Now,
+    config::Config,
+    managed_ledger::{AckSet, BatchBits, Feed, Ledgers},
+    names::{Position, TopicName},
+};
+
+pub(super) struct Group {
+    pub consumers: Consumers,
+    pub dispatcher: Dispatcher,
+    pub held: Held,
+    kind: SubscriptionType,
+    unacked_per_consumer: u64,
+    keeps_partial_acks: bool,
+}
+
+impl Group {
+    pub fn new(first: &ConsumerSpec, topic: &TopicName, config: &Config) -> Self {
+        let limit = |setting: u32| {
+            if setting == 0 {
+                u64::MAX
+            } else {
+                setting.into()
+            }
+        };
+        Self {
+            consumers: Consumers::default(),
+            dispatcher: Dispatcher::new(first, topic, config),
+            held: Held::new(limit(config.max_unacked_messages_per_subscription)),
+            kind: first.kind,
+            unacked_per_consumer: limit(config.max_unacked_messages_per_consumer),
+            keeps_partial_acks: config.acknowledgment_at_batch_index_level_enabled,
+        }
+    }
+
+    /// Changes nothing if it refuses.
+    pub fn attach(
+        &mut self,
+        id: ConsumerId,
+        spec: &ConsumerSpec,
+        link: &Arc<dyn ConsumerLink>,
+        acks: &AckSet,
+        now: Now,
+    ) -> Result<(), BrokerError> {
+        if spec.kind != self.kind {
+            let reason = "Subscription is of different type than its connected consumers";
+            return Err(BrokerError::ConsumerConflict(reason.to_owned()));
+        }
+        self.dispatcher.admit(id, spec)?;
+        let consumer = Consumer::new(
+            id,
+            spec.clone(),
+            link.clone(),
+            self.unacked_per_consumer,
+            now,
+        );
+        self.consumers.add(consumer);
+        (self.dispatcher).reassign(id, &self.consumers, &self.held, acks.mark(), now.instant);
+        Ok(())
+    }
+
+    /// What it held goes out again, with no rise in the redelivery count.
+    pub fn detach(&mut self, id: ConsumerId, acks: &AckSet, now: Now) -> Option<Consumer> {
+        for position in self.held.held_by(id) {
+            self.release(position, false);
+        }
+        let consumer = self.consumers.remove(id)?;
+        (self.dispatcher).reassign(id, &self.consumers, &self.held, acks.mark(), now.instant);
+        Some(consumer)
+    }
+
+    /// Applies an acknowledgement, from whichever consumer. Returns how many messages it covered.
+    #[inline]
+    pub fn acknowledge(&mut self, ack: Ack, acks: &mut AckSet, ledgers: &Ledgers) -> u32 {
+        if !self.heeds(&ack) {
+            return 0;
+        }
+        acks.acknowledge(ack.position, ack.remaining, ledgers);
+        match acks
+            .unfinished(ack.position)
+            .and_then(|it| it.remaining.as_ref())
+        {
+            Some(left) => (self.held).shrink(ack.position, left.count(), &mut self.consumers),
+            None => self.release(ack.position, true),
+        }
+        .max(1)
+    }
+
+    /// Cumulative acknowledgements mean nothing where consumers share the entries.
+    pub fn acknowledge_until(&mut self, ack: Ack, acks: &mut AckSet, ledgers: &Ledgers) -> u64 {
+        if self.dispatcher.shares_entries() {
+            return 0;
+        }
+        let before = acks.mark();
+        acks.acknowledge_until(ack.position.previous(), ledgers);
+        if self.heeds(&ack) {
+            acks.acknowledge(ack.position, ack.remaining, ledgers);
+        }
+        ledgers.entries_between(before, acks.mark())
+    }
+
+    fn heeds(&self, ack: &Ack) -> bool {
+        self.keeps_partial_acks || ack.remaining.as_ref().is_none_or(BatchBits::is_empty)
+    }
+
+    /// A consumer asks for entries again. Where entries are shared, their counts rise and they are
+    /// returned; they go out again on `redeliver`, once those counts are durable.
+    pub fn take_back(
+        &mut self,
+        id: ConsumerId,
+        mut positions: Vec<Position>,
+        acks: &mut AckSet,
+    ) -> Vec<Position> {
+        if let Dispatcher::Single(single) = &mut self.dispatcher {
+            if single.active() == Some(id) {
+                single.rewind();
+            }
+            return Vec::new();
+        }
+        if positions.is_empty() {
+            positions = self.held.held_by(id);
+        }
+        positions.retain(|&position| {
+            let holding = self.held.of_mut(id, position);
+            holding.is_some_and(|it| !std::mem::replace(&mut it.returned, true))
+        });
+        positions.iter().for_each(|&it| acks.count_redelivery(it));
+        positions
+    }
+
+    /// Returns the number of messages that go out again.
+    pub fn redeliver(&mut self, id: ConsumerId, positions: Vec<Position>) -> u64 {
+        let mut messages = 0;
+        for position in positions {
+            if self.held.of_mut(id, position).is_some() {
+                messages += u64::from(self.release(position, false));
+            }
+        }
+        messages
+    }
+
+    #[inline]
+    fn release(&mut self, position: Position, acknowledged: bool) -> u32 {
+        let Some(holding) = self.held.remove(position, &mut self.consumers) else {
+            return 0;
+        };
+        self.dispatcher.released(position, holding, acknowledged);
+        holding.messages
+    }
+
+    /// Fills the consumers' batches. The caller ends the dispatch for each of them.
+    pub fn dispatch<'a>(&'a mut self, feed: Feed<'a>, acks: &'a mut AckSet, now: Now) {
+        self.consumers.iter_mut().for_each(Consumer::begin_dispatch);
+        let mut round = Round::new(feed, acks, &mut self.held, self.consumers.appetite());
+        (self.dispatcher).dispatch(&mut round, &mut self.consumers, now.instant);
+    }
+}

@@ -1,0 +1,316 @@
+//! A subscription: a cursor, the consumers that share it, and whoever waits for it to be durable.
+
+mod consumer;
+mod dispatcher;
+mod group;
+mod held;
+mod key_shared;
+mod report;
+mod shared;
+mod single;
+mod slots;
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use consumer::Meters;
+pub use consumer::{Ack, ConsumerId, ConsumerSpec, Feedback, KeyPolicy};
+use dispatcher::Dispatcher;
+use group::Group;
+use tokio::time::Instant;
+
+use super::{
+    BrokerError,
+    link::{ConsumerLink, Reply},
+    meter::Meter,
+    stats::SubscriptionType,
+};
+use crate::{
+    clock::Now,
+    config::Config,
+    managed_ledger::{Cursor, Feed, Ledgers, LogError, SyncPoint},
+    names::{Position, TopicName},
+};
+
+/// How long a reader's cursor waits for the reconnect that follows a seek. Clients' longest back-off.
+const SEEK_LINGER: Duration = Duration::from_secs(60);
+
+/// Something to do once the cursor is durable.
+enum Waiter {
+    Reply(Reply<()>),
+    /// So a redelivery count that a client has seen never goes down, even after a crash.
+    Redeliver(ConsumerId, Vec<Position>),
+}
+
+pub(super) struct Subscription {
+    cursor: Cursor,
+    group: Option<Group>,
+    last_kind: Option<SubscriptionType>,
+    waiters: VecDeque<(SyncPoint, Waiter)>,
+    /// The cursor's creation or its last seek. No consumer is told that it is attached before this.
+    settled_at: SyncPoint,
+    lingers_until: Option<Instant>,
+    needs_dispatch: bool,
+    meters: Meters,
+}
+
+impl Subscription {
+    pub fn new(mut cursor: Cursor, now: Now) -> Self {
+        Self {
+            settled_at: cursor.sync_point(),
+            cursor,
+            group: None,
+            last_kind: None,
+            waiters: VecDeque::new(),
+            lingers_until: None,
+            needs_dispatch: false,
+            meters: Meters::new(now),
+        }
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.cursor.is_durable()
+    }
+
+    pub fn mark(&self) -> Position {
+        self.cursor.acks.mark()
+    }
+
+    pub fn consumers(&self) -> impl Iterator<Item = ConsumerId> {
+        (self.group.iter()).flat_map(|group| group.consumers.iter().map(|each| each.id))
+    }
+
+    /// Its consumer, if it has exactly one.
+    pub fn sole_consumer(&self) -> Option<(ConsumerId, Arc<dyn ConsumerLink>)> {
+        match &self.group.as_ref()?.consumers[..] {
+            [only] => Some((only.id, only.link.clone())),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a reader's subscription that no reader will come back to.
+    pub fn is_abandoned(&self, now: Instant) -> bool {
+        !self.is_durable() && self.group.is_none() && self.lingers_until.is_none_or(|it| it <= now)
+    }
+
+    /// Changes nothing if it refuses.
+    pub fn attach(
+        &mut self,
+        id: ConsumerId,
+        spec: &ConsumerSpec,
+        link: &Arc<dyn ConsumerLink>,
+        (topic, config): (&TopicName, &Config),
+        now: Now,
+    ) -> Result<(), BrokerError> {
+        let group = (self.group).get_or_insert_with(|| Group::new(spec, topic, config));
+        let attached = group.attach(id, spec, link, &self.cursor.acks, now);
+        self.group.take_if(|group| group.consumers.is_empty());
+        attached?;
+        (self.last_kind, self.lingers_until) = (Some(spec.kind), None);
+        self.needs_dispatch = true;
+        Ok(())
+    }
+
+    /// Returns the consumer's link, in case the client has to be told.
+    pub fn detach(&mut self, id: ConsumerId, now: Now) -> Option<Arc<dyn ConsumerLink>> {
+        let consumer = self.group.as_mut()?.detach(id, &self.cursor.acks, now);
+        self.group.take_if(|group| group.consumers.is_empty());
+        self.needs_dispatch = true;
+        consumer.map(|consumer| consumer.link)
+    }
+
+    /// Detaches every consumer, and tells all but `asker`.
+    pub fn dismiss_all(&mut self, asker: Option<ConsumerId>) {
+        for consumer in self.group.take().iter().flat_map(|it| it.consumers.iter()) {
+            if Some(consumer.id) != asker {
+                consumer.link.detached();
+            }
+        }
+    }
+
+    pub fn feedback(&mut self, id: ConsumerId, items: Vec<Feedback>, ledgers: &Ledgers, now: Now) {
+        let Some(group) = &mut self.group else { return };
+        let Some(index) = group.consumers.index_of(id) else {
+            return;
+        };
+        let (acks, mut acked, mut returned) = (&mut self.cursor.acks, 0, Vec::new());
+        for item in items {
+            let consumer = &mut group.consumers[index];
+            match item {
+                Feedback::Flow(more) => {
+                    consumer.permits = consumer.permits.saturating_add(more.into())
+                }
+                Feedback::Ack(ack) => acked += u64::from(group.acknowledge(ack, acks, ledgers)),
+                Feedback::AckUntil(ack) => acked += group.acknowledge_until(ack, acks, ledgers),
+                Feedback::Redeliver { positions, epoch } => {
+                    consumer.spec.epoch = consumer.spec.epoch.max(epoch);
+                    returned.extend(group.take_back(id, positions, acks));
+                }
+            }
+        }
+        if acked > 0 {
+            self.meters.acked.record(acked, 0, now);
+            group.consumers[index].meters.acked.record(acked, 0, now);
+        }
+        if !returned.is_empty() {
+            let point = self.cursor.sync_point();
+            self.waiters
+                .push_back((point, Waiter::Redeliver(id, returned)));
+        }
+        self.needs_dispatch = true;
+    }
+
+    /// The consumer's connection has room again.
+    pub fn resume(&mut self, id: ConsumerId) {
+        if let Some(consumer) = self.group.as_mut().and_then(|it| it.consumers.find_mut(id)) {
+            consumer.awaits_room = false;
+            self.needs_dispatch = true;
+        }
+    }
+
+    /// Answers once everything acknowledged so far is durable.
+    pub fn reply_when_durable(&mut self, reply: Reply<()>) {
+        let point = self.cursor.sync_point();
+        self.waiters.push_back((point, Waiter::Reply(reply)));
+    }
+
+    /// Answers once the subscription exists durably, and after any seek has been answered: Java and
+    /// C++ clients drop what they receive before the answer to a seek.
+    pub fn reply_when_settled(&mut self, reply: Reply<()>) {
+        if self.cursor.has_reached(self.settled_at) {
+            reply.send(Ok(()));
+        } else {
+            self.reply_when_durable(reply);
+        }
+    }
+
+    /// Makes `target` the next entry. The consumers that have prefetched entries are dismissed, as is
+    /// `asker`; they are returned.
+    pub fn seek(
+        &mut self,
+        asker: ConsumerId,
+        target: Ack,
+        ledgers: &Ledgers,
+        now: Now,
+    ) -> Vec<ConsumerId> {
+        let active = self.group.as_ref().and_then(|it| it.dispatcher.active());
+        let affected = |id: &ConsumerId| active.is_none_or(|active| [active, asker].contains(id));
+        let dismissed = Vec::from_iter(self.consumers().filter(affected));
+        if dismissed.len() == self.consumers().count() {
+            self.dismiss_all(None);
+        }
+        for &id in &dismissed {
+            self.detach(id, now).inspect(|link| link.detached());
+        }
+        if let Some(Dispatcher::Single(single)) = self.group.as_mut().map(|it| &mut it.dispatcher) {
+            single.rewind();
+        }
+        self.cursor.acks.reset(target.position, ledgers);
+        if target.remaining.is_some() {
+            (self.cursor.acks).acknowledge(target.position, target.remaining, ledgers);
+        }
+        self.settled_at = self.cursor.sync_point();
+        self.lingers_until = Some(now.instant + SEEK_LINGER).filter(|_| !self.is_durable());
+        dismissed
+    }
+
+    /// Stores the cursor when that is due, and serves those who waited for it. An error means that
+    /// the topic has to be loaded again.
+    pub fn poll_cursor(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), LogError> {
+        while let Poll::Ready(outcome) = self.cursor.poll_write(cx, now.instant) {
+            match outcome {
+                Err(error) if error.needs_reload() => return Err(error),
+                Err(error) => {
+                    tracing::warn!("cannot store acknowledgements: {error}");
+                    self.serve_waiters(Some(&error.into()), now);
+                }
+                Ok(()) => self.serve_waiters(None, now),
+            }
+        }
+        self.serve_waiters(None, now);
+        Ok(())
+    }
+
+    /// Serves those whose wait is over. A failure ends the wait for all of them.
+    fn serve_waiters(&mut self, failure: Option<&BrokerError>, now: Now) {
+        let over =
+            |(point, _): &mut (SyncPoint, _)| failure.is_some() || self.cursor.has_reached(*point);
+        while let Some((_, waiter)) = self.waiters.pop_front_if(over) {
+            match (waiter, &mut self.group) {
+                (Waiter::Reply(reply), _) => reply.send(failure.cloned().map_or(Ok(()), Err)),
+                (Waiter::Redeliver(id, positions), Some(group)) => {
+                    let messages = group.redeliver(id, positions);
+                    self.meters.redelivered.record(messages, 0, now);
+                    if let Some(consumer) = group.consumers.find_mut(id) {
+                        consumer.meters.redelivered.record(messages, 0, now);
+                    }
+                    self.needs_dispatch = true;
+                }
+                (Waiter::Redeliver(..), None) => {}
+            }
+        }
+    }
+
+    /// Sends whatever can be sent, if anything has happened. `log_changed` says that entries were
+    /// confirmed or read. `resume` makes the callback for a consumer that has to wait for room.
+    pub fn dispatch(
+        &mut self,
+        feed: Feed<'_>,
+        log_changed: bool,
+        topic_meter: &mut Meter,
+        resume: impl Fn(ConsumerId) -> Box<dyn FnOnce() + Send>,
+        now: Now,
+    ) {
+        let Some(group) = &mut self.group else { return };
+        let due = group
+            .dispatcher
+            .deadline()
+            .is_some_and(|at| at <= now.instant);
+        if !(std::mem::take(&mut self.needs_dispatch) || log_changed || due) {
+            return;
+        }
+        group.dispatch(feed, &mut self.cursor.acks, now);
+        for consumer in group.consumers.iter_mut() {
+            consumer.end_dispatch([topic_meter, &mut self.meters.delivered], now);
+            if consumer.lacks_room() && !std::mem::replace(&mut consumer.awaits_room, true) {
+                consumer.link.on_room(resume(consumer.id));
+            }
+        }
+    }
+
+    /// No entry before this one is worth keeping in memory for it.
+    pub fn needed(&self) -> Position {
+        let waiting = |group: &Group| group.dispatcher.needed().max(self.mark().next());
+        self.group.as_ref().map_or(Position::LATEST, waiting)
+    }
+
+    /// When it next needs attention if nothing else happens.
+    pub fn deadline(&self) -> Option<Instant> {
+        let dispatch = match &self.group {
+            Some(group) => group.dispatcher.deadline(),
+            None => self.lingers_until,
+        };
+        dispatch.into_iter().chain(self.cursor.deadline()).min()
+    }
+
+    /// Stores what has changed, and answers those who waited for that.
+    pub async fn close(&mut self, now: Now) -> Result<(), BrokerError> {
+        let outcome = self.cursor.close().await.map_err(BrokerError::from);
+        self.serve_waiters(outcome.as_ref().err(), now);
+        outcome
+    }
+
+    pub async fn delete(mut self, now: Now) -> Result<(), LogError> {
+        self.cursor.delete().await?;
+        // No acknowledgement can be undone any more.
+        self.waiters
+            .iter_mut()
+            .for_each(|(point, _)| *point = SyncPoint::default());
+        self.serve_waiters(None, now);
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! A door's handles to the producers and consumers that it has attached. Dropping one detaches it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use super::{
+    LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec, Topic,
+    request::{
+        AttachConsumer, AttachProducer, ConsumerRequest, ProducerId, ProducerRequest, Request,
+    },
+};
+use crate::{
+    broker::{
+        BrokerError,
+        link::{ConsumerLink, Hold, ProducerLink, Reply, SendId},
+        stats::SubscriptionStats,
+        subscription::{ConsumerId, ConsumerSpec, Feedback},
+    },
+    managed_ledger::NewEntry,
+    protocol::{MessageBody, Summary},
+};
+
+fn next_id() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+impl Topic {
+    /// The producer may be used once `reply` has had `Ok`.
+    pub fn attach_producer(
+        &self,
+        spec: ProducerSpec,
+        link: Arc<dyn ProducerLink>,
+        reply: Reply<()>,
+    ) -> Producer {
+        let (id, wanted) = (ProducerId(next_id()), Arc::new(()));
+        self.send(Request::AttachProducer(Box::new(AttachProducer {
+            id,
+            spec,
+            link,
+            wanted: Arc::downgrade(&wanted),
+            probed: false,
+            reply,
+        })));
+        Producer {
+            topic: self.clone(),
+            id,
+            wanted: Some(wanted),
+        }
+    }
+
+    /// The consumer may be used once `reply` has had `Ok`.
+    pub fn attach_consumer(
+        &self,
+        subscription: SubscriptionSpec,
+        spec: ConsumerSpec,
+        link: Arc<dyn ConsumerLink>,
+        reply: Reply<()>,
+    ) -> Consumer {
+        let (id, wanted) = (ConsumerId(next_id()), Arc::new(()));
+        self.send(Request::AttachConsumer(Box::new(AttachConsumer {
+            id,
+            subscription,
+            spec,
+            link,
+            wanted: Arc::downgrade(&wanted),
+            probed: false,
+            reply,
+        })));
+        Consumer {
+            topic: self.clone(),
+            id,
+            wanted: Some(wanted),
+        }
+    }
+}
+
+impl Sends {
+    /// Adds an entry, unless it relies on something that the broker would not honour.
+    #[inline]
+    pub fn push(
+        &mut self,
+        id: SendId,
+        body: &MessageBody,
+        summary: &Summary<'_>,
+    ) -> Result<(), BrokerError> {
+        let lacking = if summary.deliver_at_ms.is_some() {
+            "delayed messages"
+        } else if summary.in_transaction {
+            "transactions"
+        } else if summary.is_chunk {
+            "chunked messages"
+        } else if summary.is_marker {
+            "replication markers"
+        } else {
+            self.ids.push(id);
+            self.entries.push(NewEntry::new(body, summary));
+            return Ok(());
+        };
+        Err(BrokerError::Unsupported(lacking))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+}
+
+pub struct Producer {
+    topic: Topic,
+    id: ProducerId,
+    /// Calls off an attach that is still waiting, by being dropped.
+    wanted: Option<Arc<()>>,
+}
+
+impl Producer {
+    pub fn publish(&self, sends: Sends, hold: Hold) {
+        self.request(ProducerRequest::Publish(sends, hold));
+    }
+
+    /// Fails a send in its turn, after the receipts of earlier ones.
+    pub fn refuse(&self, send: SendId, error: BrokerError, hold: Hold) {
+        self.request(ProducerRequest::Refuse(send, Box::new(error), hold));
+    }
+
+    /// Answers after the receipts of its pending sends.
+    pub fn close(&mut self, reply: Reply<()>) {
+        self.wanted = None;
+        self.request(ProducerRequest::Detach(reply));
+    }
+
+    fn request(&self, request: ProducerRequest) {
+        self.topic.send(Request::Producer(self.id, request));
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        if self.wanted.is_some() {
+            self.close(Reply::none());
+        }
+    }
+}
+
+pub struct Consumer {
+    topic: Topic,
+    id: ConsumerId,
+    /// Calls off an attach that is still waiting, by being dropped.
+    wanted: Option<Arc<()>>,
+}
+
+impl Consumer {
+    pub fn feedback(&self, items: Vec<Feedback>, hold: Hold) {
+        self.request(ConsumerRequest::Feedback(items, hold));
+    }
+
+    /// Answers once its acknowledgements so far are durable.
+    pub fn sync(&self, reply: Reply<()>) {
+        self.request(ConsumerRequest::Sync(reply));
+    }
+
+    /// Detaches the consumers that hold prefetched entries, then answers.
+    pub fn seek(&self, target: SeekTarget, reply: Reply<()>) {
+        self.request(ConsumerRequest::Seek(target, reply));
+    }
+
+    pub fn last_message(&self, reply: Reply<LastMessage>) {
+        self.request(ConsumerRequest::LastMessage(reply));
+    }
+
+    /// The statistics of its subscription, listing only this consumer.
+    pub fn stats(&self, reply: Reply<SubscriptionStats>) {
+        self.request(ConsumerRequest::Stats(reply));
+    }
+
+    /// Deletes the subscription. Without `force`, refuses while it has other consumers.
+    pub fn unsubscribe(&self, force: bool, reply: Reply<()>) {
+        self.request(ConsumerRequest::Unsubscribe { force, reply });
+    }
+
+    /// Answers once its acknowledgements are durable.
+    pub fn close(&mut self, reply: Reply<()>) {
+        self.wanted = None;
+        self.request(ConsumerRequest::Detach(reply));
+    }
+
+    fn request(&self, request: ConsumerRequest) {
+        self.topic.send(Request::Consumer(self.id, request));
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        if self.wanted.is_some() {
+            self.close(Reply::none());
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What can be asked of a topic's task.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use crate::{
+    broker::{
+        BrokerError,
+        link::{ConsumerLink, Hold, ProducerLink, Reply, SendId},
+        stats::{ClientInfo, SubscriptionStats, TopicStats},
+        subscription::{Ack, ConsumerId, ConsumerSpec, Feedback},
+    },
+    managed_ledger::NewEntry,
+    names::{Position, SubscriptionName},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ProducerId(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct ProducerSpec {
+    pub client: ClientInfo,
+    /// The id that the client gave it on its connection.
+    pub client_id: u64,
+    /// Counts the client's attempts to attach this producer.
+    pub epoch: u64,
+    /// The broker made its name up, so no other producer can have it.
+    pub name_is_generated: bool,
+}
+
+/// Says which subscription a consumer joins, and how to create it if it does not exist.
+#[derive(Clone, Debug)]
+pub struct SubscriptionSpec {
+    pub name: SubscriptionName,
+    pub durable: bool,
+    /// `Position::EARLIEST` or `Position::LATEST`.
+    pub initial: Position,
+    /// A reader's first entry. It takes the place of `initial` unless it lies past the end.
+    pub start: Option<Position>,
+    /// Starts at what was published this long ago instead.
+    pub rollback: Option<Duration>,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// Sends of one producer, in order.
+#[derive(Default)]
+pub struct Sends {
+    pub(super) ids: Vec<SendId>,
+    pub(super) entries: Vec<NewEntry>,
+}
+
+#[derive(Debug)]
+pub enum SeekTarget {
+    /// With `remaining`, the other messages of that entry are skipped.
+    Entry(Ack),
+    PublishTime(u64),
+}
+
+/// What a reader needs to tell whether a message is available.
+#[derive(Clone, Copy, Debug)]
+pub struct LastMessage {
+    /// `Position::EARLIEST` if the topic holds nothing.
+    pub position: Position,
+    pub batch_size: Option<u32>,
+    pub mark_delete: Position,
+}
+
+pub(super) struct AttachProducer {
+    pub id: ProducerId,
+    pub spec: ProducerSpec,
+    pub link: Arc<dyn ProducerLink>,
+    /// Dead if the client gave up while the request was waiting.
+    pub wanted: Weak<()>,
+    /// The producer that holds its name has been probed.
+    pub probed: bool,
+    pub reply: Reply<()>,
+}
+
+pub(super) struct AttachConsumer {
+    pub id: ConsumerId,
+    pub subscription: SubscriptionSpec,
+    pub spec: ConsumerSpec,
+    pub link: Arc<dyn ConsumerLink>,
+    pub wanted: Weak<()>,
+    /// The consumer in its way has been probed.
+    pub probed: bool,
+    pub reply: Reply<()>,
+}
+
+pub(super) struct CreateSubscription {
+    pub name: SubscriptionName,
+    pub start: Position,
+    pub properties: BTreeMap<String, String>,
+    /// On behalf of a client: the setting must allow it, and it is no error if it exists.
+    pub automatic: bool,
+    pub reply: Reply<()>,
+}
+
+pub(super) enum ProducerRequest {
+    Publish(Sends, Hold),
+    /// Fails a send in its turn, after the receipts of earlier ones.
+    Refuse(SendId, Box<BrokerError>, Hold),
+    Detach(Reply<()>),
+}
+
+pub(super) enum ConsumerRequest {
+    Feedback(Vec<Feedback>, Hold),
+    /// Answers when the acknowledgements so far are durable.
+    Sync(Reply<()>),
+    Resume,
+    Seek(SeekTarget, Reply<()>),
+    LastMessage(Reply<LastMessage>),
+    Stats(Reply<SubscriptionStats>),
+    Unsubscribe {
+        force: bool,
+        reply: Reply<()>,
+    },
+    Detach(Reply<()>),
+}
+
+pub(super) enum Request {
+    AttachProducer(Box<AttachProducer>),
+    AttachConsumer(Box<AttachConsumer>),
+    Producer(ProducerId, ProducerRequest),
+    Consumer(ConsumerId, ConsumerRequest),
+    CreateSubscription(Box<CreateSubscription>),
+    DeleteSubscription {
+        name: SubscriptionName,
+        force: bool,
+        reply: Reply<()>,
+    },
+    Stats(Reply<TopicStats>),
+    SetSpaceTight(bool),
+    Trim(Reply<()>),
+    Close {
+        force: bool,
+        reply: Reply<()>,
+    },
+}

@@ -1,0 +1,304 @@
+//! The requests that create, join, move and delete a topic's subscriptions.
+
+use std::collections::BTreeMap;
+
+use super::{
+    LastMessage, SeekTarget, SubscriptionSpec,
+    request::{AttachConsumer, ConsumerRequest, CreateSubscription, Request},
+    task::{Phase, TopicTask},
+};
+use crate::{
+    broker::{
+        BrokerError,
+        link::Reply,
+        subscription::{Ack, ConsumerId, Subscription},
+    },
+    clock::Now,
+    managed_ledger::{AckSet, Cursor, Entry},
+    names::{Position, SubscriptionName},
+};
+
+/// Most subscriptions, and most consumers, on one topic.
+const MAX_SUBSCRIPTIONS: usize = 100_000;
+const MAX_CONSUMERS: usize = 100_000;
+
+impl TopicTask {
+    pub(super) fn create_subscription(&mut self, create: Box<CreateSubscription>, now: Now) {
+        if let Some(waiting) = self.deleting.get_mut(&create.name) {
+            return waiting.push(Request::CreateSubscription(create));
+        }
+        let CreateSubscription {
+            name,
+            start,
+            properties,
+            automatic,
+            reply,
+        } = *create;
+        match self.subscriptions.get_mut(&name) {
+            Some(existing) if automatic && existing.is_durable() => {
+                return existing.reply_when_settled(reply);
+            }
+            Some(_) => {
+                let reason = format!("subscription {name} already exists");
+                return reply.send(Err(BrokerError::AlreadyExists(reason)));
+            }
+            None if automatic && !self.context.config.allow_auto_subscription_creation => {
+                let reason =
+                    format!("allowAutoSubscriptionCreation is off, and {name} does not exist");
+                return reply.send(Err(BrokerError::NotAllowed(reason)));
+            }
+            None => {}
+        }
+        match self.new_subscription(&name, true, start, properties, now) {
+            Ok(new) => self
+                .subscriptions
+                .entry(name)
+                .or_insert(new)
+                .reply_when_settled(reply),
+            Err(error) => reply.send(Err(error)),
+        }
+    }
+
+    /// Nothing is stored until the subscription is listed and polled.
+    fn new_subscription(
+        &self,
+        name: &SubscriptionName,
+        durable: bool,
+        start: Position,
+        properties: BTreeMap<String, String>,
+        now: Now,
+    ) -> Result<Subscription, BrokerError> {
+        check_limit(self.subscriptions.len(), MAX_SUBSCRIPTIONS, "subscriptions")?;
+        let acks = AckSet::starting_at(start, self.log.ledgers());
+        let cursor = if durable {
+            let (logs, topic) = (self.context.logs.clone(), self.name.clone());
+            Cursor::create(logs, topic, name.clone(), acks, properties)
+        } else {
+            Cursor::transient(acks, properties)
+        };
+        Ok(Subscription::new(cursor, now))
+    }
+
+    pub(super) fn attach_consumer(&mut self, mut attach: Box<AttachConsumer>, now: Now) {
+        if attach.wanted.strong_count() == 0 {
+            return;
+        }
+        let name = attach.subscription.name.clone();
+        if let Some(waiting) = self.deleting.get_mut(&name) {
+            return waiting.push(Request::AttachConsumer(attach));
+        }
+        if self
+            .subscriptions
+            .get(&name)
+            .is_some_and(|it| it.is_abandoned(now.instant))
+        {
+            self.subscriptions.remove(&name);
+        }
+        if !self.subscriptions.contains_key(&name)
+            && let Some(rollback) = attach.subscription.rollback.take()
+        {
+            let since_ms = u128::from(now.ms).saturating_sub(rollback.as_millis()) as u64;
+            let search = self.log.first_published_from(since_ms);
+            return self.after(search, |task, found, now| match found {
+                Ok(first) => {
+                    (attach.subscription.initial, attach.subscription.start) = (first, None);
+                    task.handle(Request::AttachConsumer(attach), now);
+                }
+                Err(error) => attach.reply.send(Err(error.into())),
+            });
+        }
+        let refusal = match self.join(&attach, now) {
+            Ok(subscription) => return subscription.reply_when_settled(attach.reply),
+            Err(refusal) => refusal,
+        };
+        // The Go client gives up for good on a refusal, so a holder that is dead must not cause one.
+        let holder = self
+            .subscriptions
+            .get(&name)
+            .and_then(Subscription::sole_consumer);
+        match (&refusal, holder) {
+            (BrokerError::ConsumerConflict(_), Some((holder, link))) if !attach.probed => {
+                attach.probed = true;
+                self.after(link.probe(), move |task, alive, now| {
+                    if !alive {
+                        task.handle_consumer(holder, ConsumerRequest::Detach(Reply::none()), now);
+                    }
+                    task.handle(Request::AttachConsumer(attach), now);
+                });
+            }
+            _ => attach.reply.send(Err(refusal)),
+        }
+    }
+
+    /// Changes nothing if it refuses.
+    fn join(
+        &mut self,
+        attach: &AttachConsumer,
+        now: Now,
+    ) -> Result<&mut Subscription, BrokerError> {
+        check_limit(self.consumers.len(), MAX_CONSUMERS, "consumers")?;
+        let SubscriptionSpec {
+            name,
+            durable,
+            properties,
+            ..
+        } = &attach.subscription;
+        let setting = (&self.name, &*self.context.config);
+        let enter =
+            |it: &mut Subscription| it.attach(attach.id, &attach.spec, &attach.link, setting, now);
+        match self.subscriptions.get_mut(name) {
+            Some(existing) if existing.is_durable() != *durable => {
+                return Err(BrokerError::NotAllowed(format!(
+                    "a reader and a durable subscription cannot share the name {name}"
+                )));
+            }
+            Some(existing) => enter(existing)?,
+            None if *durable && !self.context.config.allow_auto_subscription_creation => {
+                return Err(no_subscription(name));
+            }
+            None => {
+                let start = self.start_of(&attach.subscription);
+                let mut new =
+                    self.new_subscription(name, *durable, start, properties.clone(), now)?;
+                enter(&mut new)?;
+                self.subscriptions.insert(name.clone(), new);
+            }
+        }
+        self.consumers.insert(attach.id, name.clone());
+        self.subscriptions
+            .get_mut(name)
+            .ok_or_else(|| no_subscription(name))
+    }
+
+    fn start_of(&self, spec: &SubscriptionSpec) -> Position {
+        let end = self
+            .log
+            .ledgers()
+            .last()
+            .unwrap_or(Position::EARLIEST)
+            .next();
+        let usable = |start: &Position| *start <= end || *start == Position::LATEST;
+        spec.start
+            .filter(|_| !spec.durable)
+            .filter(usable)
+            .unwrap_or(spec.initial)
+    }
+
+    /// `asker` is the consumer that unsubscribes, if one does.
+    pub(super) fn delete_subscription(
+        &mut self,
+        name: SubscriptionName,
+        asker: Option<ConsumerId>,
+        force: bool,
+        reply: Reply<()>,
+        now: Now,
+    ) {
+        let Some(subscription) = self.subscriptions.get(&name) else {
+            return reply.send(Err(no_subscription(&name)));
+        };
+        if !force && subscription.consumers().any(|id| Some(id) != asker) {
+            let reason = format!("subscription {name} has active connected consumers");
+            return reply.send(Err(BrokerError::InUse(reason)));
+        }
+        let Some(mut subscription) = self.subscriptions.remove(&name) else {
+            return;
+        };
+        for id in subscription.consumers() {
+            self.consumers.remove(&id);
+        }
+        subscription.dismiss_all(asker);
+        self.deleting.insert(name.clone(), Vec::new());
+        self.after(subscription.delete(now), move |task, outcome, now| {
+            if let Err(error) = &outcome {
+                task.phase = Phase::Broken(error.clone());
+            }
+            reply.send(outcome.map_err(Into::into));
+            for request in task.deleting.remove(&name).unwrap_or_default() {
+                task.handle(request, now);
+            }
+        });
+    }
+
+    pub(super) fn handle_consumer(&mut self, id: ConsumerId, request: ConsumerRequest, now: Now) {
+        let name = self.consumers.get(&id);
+        let Some((name, subscription)) =
+            name.and_then(|it| Some((it, self.subscriptions.get_mut(it)?)))
+        else {
+            return refuse_stranger(request);
+        };
+        let ledgers = self.log.ledgers();
+        match request {
+            ConsumerRequest::Feedback(items, _hold) => {
+                subscription.feedback(id, items, ledgers, now)
+            }
+            ConsumerRequest::Sync(reply) => subscription.reply_when_durable(reply),
+            ConsumerRequest::Resume => subscription.resume(id),
+            ConsumerRequest::Stats(reply) => {
+                reply.send(Ok(subscription.stats(Some(id), ledgers, now)))
+            }
+            ConsumerRequest::Detach(reply) => {
+                subscription.detach(id, now);
+                subscription.reply_when_durable(reply);
+                self.consumers.remove(&id);
+            }
+            ConsumerRequest::Unsubscribe { force, reply } => {
+                self.delete_subscription(name.clone(), Some(id), force, reply, now);
+            }
+            ConsumerRequest::Seek(SeekTarget::Entry(target), reply) => {
+                for dismissed in subscription.seek(id, target, ledgers, now) {
+                    self.consumers.remove(&dismissed);
+                }
+                subscription.reply_when_durable(reply);
+            }
+            ConsumerRequest::Seek(SeekTarget::PublishTime(time_ms), reply) => {
+                let search = self.log.first_published_from(time_ms);
+                self.after(search, move |task, found, now| match found {
+                    Ok(position) => {
+                        let target = SeekTarget::Entry(Ack {
+                            position,
+                            remaining: None,
+                        });
+                        task.handle_consumer(id, ConsumerRequest::Seek(target, reply), now);
+                    }
+                    Err(error) => reply.send(Err(error.into())),
+                });
+            }
+            ConsumerRequest::LastMessage(reply) => {
+                let mark_delete = subscription.mark();
+                let report = move |last: Option<Entry>| LastMessage {
+                    position: last.as_ref().map_or(Position::EARLIEST, Entry::position),
+                    batch_size: last.and_then(|entry| entry.batch_size()),
+                    mark_delete,
+                };
+                self.after(self.log.last_entry(), move |_, last, _| {
+                    reply.send(last.map(report).map_err(Into::into));
+                });
+            }
+        }
+    }
+}
+
+/// Answers a consumer that has been dismissed, or was never let in.
+fn refuse_stranger(request: ConsumerRequest) {
+    match request {
+        ConsumerRequest::Feedback(..) | ConsumerRequest::Resume => {}
+        ConsumerRequest::Detach(reply) => reply.send(Ok(())),
+        ConsumerRequest::Sync(reply)
+        | ConsumerRequest::Seek(_, reply)
+        | ConsumerRequest::Unsubscribe { reply, .. } => reply.send(Err(BrokerError::NoConsumer)),
+        ConsumerRequest::LastMessage(reply) => reply.send(Err(BrokerError::NoConsumer)),
+        ConsumerRequest::Stats(reply) => reply.send(Err(BrokerError::NoConsumer)),
+    }
+}
+
+fn no_subscription(name: &SubscriptionName) -> BrokerError {
+    BrokerError::NoSubscription(format!("subscription {name} does not exist"))
+}
+
+fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), BrokerError> {
+    if count >= limit {
+        let reason = format!("the topic has its limit of {limit} {what}");
+        return Err(BrokerError::NotAllowed(reason));
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! An entry of a topic: one message or one batch, as the producer sent it.
+
+use std::num::NonZeroU32;
+
+use bytes::Bytes;
+
+use super::LogError;
+use crate::{
+    names::Position,
+    protocol::{MessageBody, Stamp, Summary},
+};
+
+/// An entry that has no position yet.
+#[derive(Clone, Debug)]
+pub struct NewEntry {
+    pub(super) body: Bytes,
+    batch_size: Option<NonZeroU32>,
+    pub(super) publish_time_ms: u64,
+}
+
+impl NewEntry {
+    pub fn new(body: &MessageBody, summary: &Summary<'_>) -> Self {
+        Self {
+            body: body.bytes().clone(),
+            batch_size: summary.batch_size.and_then(NonZeroU32::new),
+            publish_time_ms: summary.publish_time_ms,
+        }
+    }
+
+    pub fn messages(&self) -> u32 {
+        self.batch_size.map_or(1, NonZeroU32::get)
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len()
+    }
+
+    /// `stored` is a stamp followed by this entry's body.
+    pub(super) fn placed(self, position: Position, stored: Bytes) -> Entry {
+        Entry {
+            position,
+            stamp_bytes: (stored.len() - self.body.len()) as u32,
+            stored,
+            batch_size: self.batch_size,
+            publish_time_ms: self.publish_time_ms,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    position: Position,
+    stored: Bytes,
+    stamp_bytes: u32,
+    batch_size: Option<NonZeroU32>,
+    publish_time_ms: u64,
+}
+
+impl Entry {
+    /// Every entry was checked before it was stored, so one that does not parse is damaged.
+    pub(super) fn parse(position: Position, stored: Bytes) -> Result<Self, LogError> {
+        let damaged = |cause| LogError::damaged(format_args!("entry {position}"), cause);
+        let (_, body) = Stamp::split(&stored).map_err(damaged)?;
+        let summary = Summary::read(body).map_err(damaged)?;
+        Ok(Self {
+            position,
+            stamp_bytes: (stored.len() - body.len()) as u32,
+            batch_size: summary.batch_size.and_then(NonZeroU32::new),
+            publish_time_ms: summary.publish_time_ms,
+            stored,
+        })
+    }
+
+    /// Takes back an entry that its ledger could not confirm.
+    pub(super) fn unplaced(self) -> NewEntry {
+        NewEntry {
+            batch_size: self.batch_size,
+            publish_time_ms: self.publish_time_ms,
+            body: self.into_bytes(false),
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    pub fn batch_size(&self) -> Option<u32> {
+        self.batch_size.map(NonZeroU32::get)
+    }
+
+    pub fn messages(&self) -> u32 {
+        self.batch_size().unwrap_or(1)
+    }
+
+    pub fn publish_time_ms(&self) -> u64 {
+        self.publish_time_ms
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        Stamp::split(&self.stored).ok()?.0
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.stored[self.stamp_bytes as usize..]
+    }
+
+    /// Its size in a ledger.
+    pub(super) fn stored_size(&self) -> usize {
+        self.stored.len()
+    }
+
+    /// What follows the command in a MESSAGE frame.
+    pub fn into_bytes(mut self, with_stamp: bool) -> Bytes {
+        if !with_stamp {
+            bytes::Buf::advance(&mut self.stored, self.stamp_bytes as usize);
+        }
+        self.stored
+    }
+}

@@ -1,0 +1,292 @@
+//! All managed ledgers of a broker: where their metadata lives, and the budgets that they share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{
+    Cursor, LogError, ManagedLedger,
+    cache::{Cache, CacheBudget},
+    proto::{ManagedCursorInfo, ManagedLedgerInfo},
+    reads::READ_BYTES,
+};
+use crate::{
+    clock::Clock,
+    config::{Config, Digest},
+    ledger::{DigestType, LedgerClient, LedgerError, LedgerSpec, LedgerWriter, Quorum},
+    metadata::{Expect, MetadataError, MetadataStore},
+    names::{LedgerId, NamespaceName, SubscriptionName, TopicName, form_decode, form_encode},
+};
+
+const ROOT: &str = "/managed-ledgers";
+/// Pulsar's labels for the owner of a ledger. Their values are the parts of the owner's path.
+const LOG_LABEL: &str = "pulsar/managed-ledger";
+const CURSOR_LABEL: &str = "pulsar/cursor";
+/// Cursors that are recovered, or ledgers that are deleted, at the same time.
+const CONCURRENCY: usize = 16;
+
+struct Shared {
+    config: Arc<Config>,
+    quorum: Quorum,
+    metadata: Arc<dyn MetadataStore>,
+    ledgers: LedgerClient,
+    clock: Arc<dyn Clock>,
+    cache: Arc<CacheBudget>,
+    reads: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+pub struct LogStore(Arc<Shared>);
+
+impl LogStore {
+    pub fn new(
+        config: Arc<Config>,
+        quorum: Quorum,
+        metadata: Arc<dyn MetadataStore>,
+        ledgers: LedgerClient,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
+        let cache = CacheBudget::new(
+            (config.managed_ledger_cache_size_mb as usize) << 20,
+            Duration::from_millis(
+                config
+                    .managed_ledger_cache_eviction_time_threshold_millis
+                    .into(),
+            ),
+        );
+        let reads = Semaphore::new(config.managed_ledger_max_reads_in_flight_size_in_mb as usize);
+        Self(Arc::new(Shared {
+            config,
+            quorum,
+            metadata,
+            ledgers,
+            clock,
+            cache: Arc::new(cache),
+            reads: Arc::new(reads),
+        }))
+    }
+
+    pub fn ledgers(&self) -> &LedgerClient {
+        &self.0.ledgers
+    }
+
+    /// Bytes held by the entry cache.
+    pub fn cached_bytes(&self) -> usize {
+        self.0.cache.used()
+    }
+
+    /// Creates an empty log with one metadata write. False if it exists already.
+    pub async fn create(&self, topic: &TopicName) -> Result<bool, LogError> {
+        let path = Self::log_path(topic);
+        match self
+            .metadata()
+            .put(&path, Bytes::new(), Expect::Absent)
+            .await
+        {
+            Ok(_) => Ok(true),
+            Err(MetadataError::Conflict(_)) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn exists(&self, topic: &TopicName) -> Result<bool, LogError> {
+        Ok(self.metadata().get(&Self::log_path(topic)).await?.is_some())
+    }
+
+    pub async fn list(&self, namespace: &NamespaceName) -> Result<Vec<TopicName>, LogError> {
+        let path = format!("{ROOT}/{namespace}/persistent");
+        let topic = |local: &str| TopicName::new(namespace.clone(), local).ok();
+        self.decoded_children(&path, topic).await
+    }
+
+    /// Recovers a log and its durable cursors.
+    pub async fn open(
+        &self,
+        topic: &TopicName,
+    ) -> Result<(ManagedLedger, Vec<(SubscriptionName, Cursor)>), LogError> {
+        let path = Self::log_path(topic);
+        let node = self.metadata().get(&path).await?;
+        let node = node.ok_or_else(|| LogError::Missing(topic.clone()))?;
+        let log = ManagedLedger::open(topic.clone(), self.clone(), node).await?;
+        let names = self.decoded_children(&path, |name| SubscriptionName::parse(name).ok());
+        let load = async |name: SubscriptionName| {
+            let cursor = Cursor::load(self.clone(), topic.clone(), name.clone()).await?;
+            Ok::<_, LogError>((name, cursor))
+        };
+        let loads = Vec::from_iter(names.await?.into_iter().map(&load));
+        let cursors = stream::iter(loads).buffered(CONCURRENCY).try_collect();
+        Ok((log, cursors.await?))
+    }
+
+    /// Deletes a log that is not open, with its cursors and ledgers, even a damaged one. Succeeds if
+    /// it is gone already. After a crash part-way, call it again.
+    pub async fn delete(&self, topic: &TopicName) -> Result<(), LogError> {
+        let path = Self::log_path(topic);
+        let cursors = self.metadata().children(&path).await?;
+        let cursors = cursors.iter().map(|name| (format!("{path}/{name}"), true));
+        let mut ledgers = Vec::new();
+        for (path, is_cursor) in Vec::from_iter(cursors.chain([(path.clone(), false)])) {
+            // The ledgers of an unreadable node are found later, as orphans.
+            match self.ledgers_named_by(&path, is_cursor).await {
+                Ok(named) => ledgers.extend(named),
+                Err(LogError::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            match self.metadata().delete(&path, Expect::Any).await {
+                Ok(()) | Err(MetadataError::NotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.clone().discard(ledgers).await;
+        Ok(())
+    }
+
+    /// Deletes those of `candidates` that a crash left without a log or cursor. They must all have been
+    /// listed before this process opened any log.
+    pub async fn delete_orphans(&self, candidates: Vec<LedgerId>) -> Result<usize, LogError> {
+        let mut by_owner = BTreeMap::<(String, bool), Vec<LedgerId>>::new();
+        for id in candidates {
+            let labels = match self.ledgers().labels(id).await {
+                Err(LedgerError::NoSuchLedger(_)) => continue,
+                labels => labels?,
+            };
+            let label = |key| labels.get(key).map(|value| String::from_utf8_lossy(value));
+            let owner = match (label(LOG_LABEL), label(CURSOR_LABEL)) {
+                (Some(log), Some(cursor)) => (format!("{ROOT}/{log}/{cursor}"), true),
+                (Some(log), None) => (format!("{ROOT}/{log}"), false),
+                (None, _) => continue,
+            };
+            by_owner.entry(owner).or_default().push(id);
+        }
+        let mut orphans = Vec::new();
+        for ((path, is_cursor), ids) in by_owner {
+            match self.ledgers_named_by(&path, is_cursor).await {
+                Ok(named) => orphans.extend(ids.into_iter().filter(|id| !named.contains(id))),
+                Err(LogError::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let count = orphans.len();
+        self.clone().discard(orphans).await;
+        Ok(count)
+    }
+
+    async fn ledgers_named_by(
+        &self,
+        path: &str,
+        is_cursor: bool,
+    ) -> Result<BTreeSet<LedgerId>, LogError> {
+        let Some(node) = self.metadata().get(path).await? else {
+            return Ok(BTreeSet::new());
+        };
+        let ids = if is_cursor {
+            ManagedCursorInfo::decode(node.data).map(|info| vec![info.cursor_ledger_id])
+        } else {
+            ManagedLedgerInfo::decode(node.data)
+                .map(|info| info.ledgers.iter().map(|each| each.ledger_id).collect())
+        };
+        let ids = ids.map_err(|cause| LogError::damaged(path, cause))?;
+        Ok(ids
+            .into_iter()
+            .filter(|&id| id >= 0)
+            .map(LedgerId)
+            .collect())
+    }
+
+    async fn decoded_children<T>(
+        &self,
+        path: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Vec<T>, LogError> {
+        let decode = |child: &String| {
+            let name = form_decode(child).and_then(|name| parse(&name));
+            name.ok_or_else(|| LogError::damaged(path, format!("{child:?} is not a valid name")))
+        };
+        let children = self.metadata().children(path).await?;
+        children.iter().map(decode).collect()
+    }
+
+    pub(super) fn log_path(topic: &TopicName) -> String {
+        format!("{ROOT}/{}", topic.storage_name())
+    }
+
+    pub(super) fn cursor_path(topic: &TopicName, cursor: &SubscriptionName) -> String {
+        format!("{}/{}", Self::log_path(topic), form_encode(cursor.as_str()))
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub(super) fn quorum(&self) -> Quorum {
+        self.0.quorum
+    }
+
+    pub(super) fn metadata(&self) -> &dyn MetadataStore {
+        &*self.0.metadata
+    }
+
+    pub(super) fn clock(&self) -> &dyn Clock {
+        &*self.0.clock
+    }
+
+    pub(super) fn new_cache(&self) -> Cache {
+        Cache::new(self.0.cache.clone())
+    }
+
+    /// Waits for room for one read from a ledger whose entries are about this large.
+    pub(super) async fn reserve_read(&self, entry_bytes: usize) -> OwnedSemaphorePermit {
+        let all = self.config().managed_ledger_max_reads_in_flight_size_in_mb;
+        let permits = (entry_bytes.div_ceil(READ_BYTES) as u32).clamp(1, all);
+        let permit = self.0.reads.clone().acquire_many_owned(permits).await;
+        permit.expect("the semaphore is never closed")
+    }
+
+    /// Creates a ledger for a topic's entries, or for one of its cursors.
+    pub(super) async fn create_ledger(
+        &self,
+        topic: &TopicName,
+        cursor: Option<&SubscriptionName>,
+    ) -> Result<LedgerWriter, LedgerError> {
+        let labels = [
+            ("application", "pulsar".to_owned()),
+            ("component", "managed-ledger".to_owned()),
+            (LOG_LABEL, topic.storage_name()),
+        ];
+        let labels = labels
+            .into_iter()
+            .chain(cursor.map(|name| (CURSOR_LABEL, form_encode(name.as_str()))))
+            .map(|(key, value)| (key.to_owned(), value.into_bytes()));
+        let spec = LedgerSpec {
+            quorum: self.quorum(),
+            digest: match self.config().managed_ledger_digest_type {
+                Digest::Crc32 => DigestType::Crc32,
+                Digest::Mac => DigestType::Mac,
+                Digest::Crc32c => DigestType::Crc32c,
+                Digest::Dummy => DigestType::Dummy,
+            },
+            priority: cursor.is_some(),
+            labels: labels.collect(),
+        };
+        self.ledgers().create(spec).await
+    }
+
+    /// Deletes ledgers that nothing names any more. One that stays is an orphan at the next start.
+    pub(super) async fn discard(self, ledgers: Vec<LedgerId>) {
+        let client = self.ledgers();
+        let delete = |id| async move {
+            if let Err(error) = client.delete(id).await {
+                tracing::warn!("ledger {id} stays until the next start: {error}");
+            }
+        };
+        let deletions = stream::iter(ledgers).for_each_concurrent(CONCURRENCY, delete);
+        deletions.await;
+    }
+}

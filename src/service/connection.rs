@@ -1,0 +1,356 @@
+//! One client connection: the handshake, reading and routing frames, keep-alive, and its end.
+//!
+//! Sends and acknowledgements are gathered while a read is parsed, and reach each topic as one
+//! request. Any other command first passes on what has been gathered, so order is kept.
+
+use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use bytes::BytesMut;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpStream, tcp::OwnedReadHalf},
+    time::{Instant, MissedTickBehavior, interval_at, timeout},
+};
+
+use super::{Door, consumers::ConsumerState, peer::Peer, producers::ProducerState, roster::Roster};
+use crate::{
+    broker::{Broker, BrokerError, stats::ClientInfo},
+    protocol::{
+        BodyError, Command, FRAME_OVERHEAD_BYTES, Frame, FrameError, PROTOCOL_VERSION,
+        proto::{
+            CommandConnect, CommandConnected, CommandPing, CommandPong, FeatureFlags, KeyValue,
+        },
+        split_frame,
+    },
+};
+
+/// A read asks for twice what the last one brought, within these bounds.
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 512 << 10;
+/// How often housekeeping runs when keep-alive is turned off.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// A paused connection cannot read the client's pings, so it sends a pong this often unasked.
+const PAUSED_PONG_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an ending connection may take to send what is queued, and then to be closed by the client.
+const FAREWELL: Duration = Duration::from_millis(500);
+/// Lookups and topic loads that one connection may have under way. Beyond it the socket is paused.
+const MAX_JOBS: usize = 1024;
+/// Most bytes of names and properties that a producer or consumer may bring.
+const MAX_DESCRIPTION_BYTES: usize = 64 << 10;
+
+/// Why a connection ends, other than by the client's or the broker's leave.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error("SEND: {0}")]
+    Body(BodyError),
+    #[error("{0} before CONNECT")]
+    NotConnected(&'static str),
+    #[error("unexpected {0}")]
+    Unexpected(&'static str),
+    #[error("SEND for unknown producer {0}")]
+    UnknownProducer(u64),
+    #[error("keep-alive timeout: the client is silent")]
+    Silent,
+    #[error("{0}")]
+    Ended(&'static str),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// What CONNECT said.
+pub(super) struct Handshake {
+    client_version: String,
+    pub protocol_version: i32,
+    pub wants_stamps: bool,
+}
+
+type Sequel = Box<dyn FnOnce(&mut Connection) + Send>;
+
+pub(super) struct Connection {
+    pub broker: Broker,
+    pub peer: Arc<Peer>,
+    pub handshake: Handshake,
+    pub producers: Roster<ProducerState>,
+    pub consumers: Roster<ConsumerState>,
+    /// Ids of the producers and consumers that have gathered something.
+    pub gathering_producers: Vec<u64>,
+    pub gathering_consumers: Vec<u64>,
+    address: SocketAddr,
+    jobs: FuturesUnordered<BoxFuture<'static, Sequel>>,
+}
+
+struct Input {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+    read_bytes: usize,
+    frame_limit: usize,
+}
+
+impl Input {
+    /// False at the end of the stream. The buffer grows with what has arrived, not with what a
+    /// frame announces.
+    async fn read(&mut self) -> io::Result<bool> {
+        if self.buffer.capacity() - self.buffer.len() < self.read_bytes / 2 {
+            self.buffer.reserve(self.read_bytes.max(self.buffer.len()));
+        }
+        let read = self.socket.read_buf(&mut self.buffer).await?;
+        self.read_bytes = (2 * read)
+            .max(self.read_bytes / 2)
+            .clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        Ok(read > 0)
+    }
+
+    fn next_frame(&mut self) -> Result<Option<Frame>, FrameError> {
+        split_frame(&mut self.buffer, self.frame_limit)
+    }
+
+    fn release_idle_buffer(&mut self) {
+        if self.buffer.is_empty() {
+            (self.buffer, self.read_bytes) = (BytesMut::new(), MIN_READ_BYTES);
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Option<CommandConnect>, Fault> {
+        loop {
+            match self.next_frame()?.map(|frame| frame.command) {
+                Some(Command::Connect(connect)) => return Ok(Some(connect)),
+                Some(other) => return Err(Fault::NotConnected(other.kind().as_str_name())),
+                None if self.read().await? => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Closing a socket that has unread input resets it, which can cost the client its last receipts.
+    async fn discard_until_closed(&mut self) {
+        while self.read().await.is_ok_and(|open| open) {
+            self.buffer.clear();
+        }
+    }
+}
+
+pub(super) async fn run(door: Arc<Door>, socket: TcpStream, address: SocketAddr) {
+    if let Err(error) = socket.set_nodelay(true) {
+        return tracing::debug!("lost before the handshake: {error}");
+    }
+    let (reading, writing) = socket.into_split();
+    let peer = Peer::new(&door);
+    let mut writer = tokio::spawn({
+        let peer = peer.clone();
+        async move { peer.outbox.write_to(writing).await }
+    });
+    let mut input = Input {
+        socket: reading,
+        buffer: BytesMut::new(),
+        read_bytes: MIN_READ_BYTES,
+        frame_limit: door.broker.config().max_message_size as usize + FRAME_OVERHEAD_BYTES,
+    };
+    let mut stopping = door.stopping.clone();
+    let (outcome, stopped) = tokio::select! {
+        biased;
+        outcome = converse(&door.broker, &peer, address, &mut input) => (outcome, false),
+        reason = peer.ended() => (Err(Fault::Ended(reason)), false),
+        _ = stopping.wait_for(|&stopping| stopping) => (Ok(()), true),
+    };
+    match outcome {
+        Ok(()) => {}
+        Err(Fault::Io(error)) => tracing::debug!("connection lost: {error}"),
+        Err(fault) => tracing::warn!("closing the connection: {fault}"),
+    }
+    peer.end("the connection is closed");
+    peer.outbox.close();
+    if timeout(FAREWELL, &mut writer).await.is_err() {
+        writer.abort();
+    } else if stopped {
+        let _ = timeout(FAREWELL, input.discard_until_closed()).await;
+    }
+}
+
+async fn converse(
+    broker: &Broker,
+    peer: &Arc<Peer>,
+    address: SocketAddr,
+    input: &mut Input,
+) -> Result<(), Fault> {
+    let keep_alive = Duration::from_secs(broker.config().keep_alive_interval_seconds.into());
+    let keep_alive = Some(keep_alive).filter(|interval| !interval.is_zero());
+    let period = keep_alive.unwrap_or(SWEEP_INTERVAL);
+    let Some(connect) = timeout(period, input.connect())
+        .await
+        .map_err(|_| Fault::Silent)??
+    else {
+        return Ok(());
+    };
+    let mut connection = Connection::accept(broker, peer, address, connect);
+    let mut ticks = interval_at(Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut seen, mut pinged) = (peer.signs_of_life(), false);
+    loop {
+        let handled = connection.handle_frames(input);
+        connection.pass_on_gathered();
+        handled?;
+        let crowded = connection.jobs.len() >= MAX_JOBS;
+        if crowded || peer.pending.must_pause() {
+            connection.pause().await;
+            continue;
+        }
+        tokio::select! {
+            biased;
+            Some(sequel) = connection.jobs.next() => sequel(&mut connection),
+            open = input.read() => {
+                if !open? {
+                    return Ok(());
+                }
+                peer.note_life();
+            }
+            _ = ticks.tick() => {
+                let silent = std::mem::replace(&mut seen, peer.signs_of_life()) == seen;
+                if silent && pinged {
+                    return Err(Fault::Silent);
+                }
+                pinged = silent && keep_alive.is_some();
+                if pinged {
+                    peer.send(&CommandPing {});
+                }
+                input.release_idle_buffer();
+                connection.producers.sweep();
+                connection.consumers.sweep();
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn accept(
+        broker: &Broker,
+        peer: &Arc<Peer>,
+        address: SocketAddr,
+        connect: CommandConnect,
+    ) -> Self {
+        let config = broker.config();
+        let protocol_version = connect.protocol_version().clamp(0, PROTOCOL_VERSION);
+        let flags = connect.feature_flags.unwrap_or_default();
+        peer.send(&CommandConnected {
+            server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).to_owned(),
+            protocol_version: Some(protocol_version),
+            max_message_size: Some(config.max_message_size.cast_signed()),
+            feature_flags: Some(FeatureFlags {
+                supports_get_partitioned_metadata_without_auto_creation: Some(true),
+                ..FeatureFlags::default()
+            }),
+        });
+        Self {
+            broker: broker.clone(),
+            peer: peer.clone(),
+            handshake: Handshake {
+                client_version: connect.client_version.chars().take(256).collect(),
+                protocol_version,
+                wants_stamps: config.exposing_broker_entry_metadata_to_client_enabled
+                    && protocol_version >= 18
+                    && flags.supports_broker_entry_metadata(),
+            },
+            producers: Roster::default(),
+            consumers: Roster::default(),
+            gathering_producers: Vec::new(),
+            gathering_consumers: Vec::new(),
+            address,
+            jobs: FuturesUnordered::new(),
+        }
+    }
+
+    /// Waits, without reading, until some of the connection's own work has finished.
+    async fn pause(&mut self) {
+        let peer = self.peer.clone();
+        let mut resumed = pin!(peer.pending.resumed());
+        loop {
+            peer.note_life();
+            tokio::select! {
+                () = &mut resumed, if self.jobs.len() < MAX_JOBS => return,
+                Some(sequel) = self.jobs.next() => return sequel(self),
+                () = tokio::time::sleep(PAUSED_PONG_INTERVAL) => peer.send(&CommandPong {}),
+            }
+        }
+    }
+
+    fn handle_frames(&mut self, input: &mut Input) -> Result<(), Fault> {
+        while self.jobs.len() < MAX_JOBS
+            && let Some(Frame { command, body }) = input.next_frame()?
+        {
+            match command {
+                Command::Send(send) => self.gather_send(&send, body)?,
+                Command::Ack(ack) => self.gather_ack(ack),
+                Command::Flow(flow) => self.gather_flow(flow),
+                Command::RedeliverUnacknowledgedMessages(again) => self.gather_redeliver(&again),
+                other => {
+                    self.pass_on_gathered();
+                    self.handle(other)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on_gathered(&mut self) {
+        self.pass_on_sends();
+        self.pass_on_feedback();
+    }
+
+    fn handle(&mut self, command: Command) -> Result<(), Fault> {
+        match command {
+            Command::Ping(_) => self.peer.send(&CommandPong {}),
+            Command::Pong(_) => self.peer.note_pong(),
+            Command::Producer(request) => self.open_producer(request),
+            Command::CloseProducer(request) => self.close_producer(&request),
+            Command::Subscribe(request) => self.subscribe(request),
+            Command::CloseConsumer(request) => self.close_consumer(&request),
+            Command::Unsubscribe(request) => self.unsubscribe(request),
+            Command::Seek(request) => self.seek(request),
+            Command::GetLastMessageId(request) => self.last_message_id(request),
+            Command::ConsumerStats(request) => self.consumer_stats(request),
+            Command::Lookup(request) => self.lookup(request),
+            Command::PartitionedMetadata(request) => self.partitioned_metadata(request),
+            Command::GetTopicsOfNamespace(request) => self.list_topics(request),
+            other => return self.refuse(&other),
+        }
+        Ok(())
+    }
+
+    /// Runs `work` while the connection goes on reading, and then `sequel` with its result.
+    pub fn after<T: Send + 'static>(
+        &mut self,
+        work: impl Future<Output = T> + Send + 'static,
+        sequel: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
+        let bind = |result| -> Sequel { Box::new(|connection| sequel(connection, result)) };
+        self.jobs.push(work.map(bind).boxed());
+    }
+
+    pub fn client_info(&self, name: String, metadata: Vec<KeyValue>) -> ClientInfo {
+        ClientInfo {
+            name,
+            address: format!("/{}", self.address),
+            client_version: self.handshake.client_version.clone(),
+            connected_since_ms: self.broker.clock().now_ms(),
+            metadata: metadata.into_iter().map(|it| (it.key, it.value)).collect(),
+        }
+    }
+}
+
+/// Refuses a producer or consumer whose description would take too much memory to keep.
+pub(super) fn check_description<'a>(
+    name: &str,
+    properties: impl IntoIterator<Item = &'a KeyValue>,
+) -> Result<(), BrokerError> {
+    let sizes = properties
+        .into_iter()
+        .map(|it| size_of::<KeyValue>() + it.key.len() + it.value.len());
+    if name.len() + sizes.sum::<usize>() > MAX_DESCRIPTION_BYTES {
+        return Err(BrokerError::NotAllowed(format!(
+            "the name and properties are over the limit of {MAX_DESCRIPTION_BYTES} bytes"
+        )));
+    }
+    Ok(())
+}
