@@ -13,6 +13,7 @@ mod ledger;
 mod managed_ledger;
 mod metadata;
 mod names;
+mod node;
 mod protocol;
 mod service;
 

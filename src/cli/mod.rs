@@ -2,6 +2,7 @@
 
 mod perf;
 mod signals;
+mod standalone;
 
 use std::{
     error::Error,
@@ -13,16 +14,21 @@ use clap::{Parser, Subcommand};
 
 type Failure = Box<dyn Error>;
 
-/// A drop-in Apache Pulsar broker in one binary.
+/// A drop-in Apache Pulsar broker in one binary. Without a command, it runs `standalone`.
 #[derive(Parser)]
-#[command(name = "geminga", version)]
+#[command(name = "geminga", version, args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    standalone: standalone::Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a broker with its bookies and metadata in one process.
+    #[command(after_long_help = standalone::settings_help())]
+    Standalone(standalone::Options),
     /// Put load on any Pulsar broker, and measure rates and latency.
     #[command(subcommand)]
     Perf(perf::Mode),
@@ -30,8 +36,11 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Perf(mode) => perf::run(mode),
+    let arguments = Arguments::parse();
+    let outcome = match arguments.command {
+        None => standalone::run(&arguments.standalone),
+        Some(Command::Standalone(options)) => standalone::run(&options),
+        Some(Command::Perf(mode)) => perf::run(mode),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -8,6 +8,6 @@ mod settings;
 mod unsupported;
 mod value;
 
-pub use load::{ConfigError, Sources};
-pub use settings::{Config, DECLARATIONS};
+pub use load::Sources;
+pub use settings::{Config, DECLARATIONS, Declaration};
 pub use value::{Digest, TopicType};

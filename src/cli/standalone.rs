@@ -1,0 +1,127 @@
+//! `geminga standalone`: the process around a node. Settings, logs, limits and signals.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use clap::{Args, builder::RangedU64ValueParser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::Level;
+
+use super::{Failure, signals::StopSignals};
+use crate::{
+    config::{DECLARATIONS, Declaration, Sources},
+    node::{MAX_BOOKIES, Standalone},
+};
+
+const LOG_VARIABLE: &str = "GEMINGA_LOG";
+/// Threads for reads from disk. More would cost memory and not make any disk faster.
+const MAX_BLOCKING_THREADS: usize = 64;
+
+#[derive(Args)]
+pub struct Options {
+    /// Bookies in this process; with 3, any one can be lost [default: as many as the data
+    /// directory has, or 1]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=MAX_BOOKIES as u64))]
+    bookies: Option<usize>,
+    /// Settings in Pulsar's format, such as its standalone.conf
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where messages and metadata are kept
+    #[arg(long, value_name = "DIR", default_value = "./data")]
+    data_dir: PathBuf,
+    /// One setting, which overrides the file and PULSAR_PREFIX_<key> variables; repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+pub fn settings_help() -> String {
+    let describe = |declared: &Declaration| {
+        let (key, default, help) = (declared.key, declared.default, declared.help.concat());
+        format!("\n  {key}={default}\n         {help}")
+    };
+    let settings: String = DECLARATIONS.iter().map(describe).collect();
+    format!("Settings, with their defaults:{settings}")
+}
+
+pub fn run(options: &Options) -> Result<(), Failure> {
+    let sources = Sources {
+        file: options.config.as_deref(),
+        environment: env::vars_os().collect(),
+        overrides: &options.set,
+    };
+    let (config, warnings) = sources.load()?;
+    start_logging()?;
+    raise_open_file_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("geminga")
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let mut signals = StopSignals::catch()?;
+        let mut running = Standalone::start(config, &options.data_dir, options.bookies).await?;
+        // Not sooner, so that a failure to start is the only line.
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        tracing::info!(
+            "Geminga {} is ready on pulsar://{} and http://{} with its data in {}",
+            env!("CARGO_PKG_VERSION"),
+            running.node.broker_address,
+            running.node.web_address,
+            options.data_dir.display(),
+        );
+        let failure = tokio::select! {
+            () = signals.next() => None,
+            failure = running.node.failure() => Some(failure),
+        };
+        tracing::info!("shutting down");
+        tokio::select! {
+            outcome = running.shutdown() => failure.map_or(outcome, Err)?,
+            () = signals.next() => return Err("a second signal cut the shutdown short".into()),
+        }
+        tracing::info!("stopped");
+        Ok(())
+    });
+    // A thread that hangs on a dead disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging() -> Result<(), Failure> {
+    let level = match env::var(LOG_VARIABLE).unwrap_or_default().as_str() {
+        "" => Level::INFO,
+        text => text.parse().map_err(|_| {
+            format!("{LOG_VARIABLE}={text}: expected error, warn, info, debug or trace")
+        })?,
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
+        .with_writer(io::stderr)
+        // Reporting a failed write would panic, as it goes to the same closed stream.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+/// Every client and every segment takes a descriptor, and the usual soft limit is 1024 or 256.
+fn raise_open_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS reports no hard limit, yet may refuse more than the second of these.
+    for wanted in [maximum.unwrap_or(1 << 20), 10_240] {
+        let raised = Rlimit {
+            current: Some(wanted),
+            maximum,
+        };
+        if current.is_none_or(|current| current >= wanted)
+            || setrlimit(Resource::Nofile, raised).is_ok()
+        {
+            return;
+        }
+    }
+}

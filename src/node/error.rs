@@ -1,0 +1,80 @@
+//! Why a node cannot start or could not stop cleanly, in one line for the operator.
+
+use std::{io, net::SocketAddr, path::PathBuf};
+
+use tokio::task::JoinError;
+
+use crate::{bookie::OpenError, broker::BrokerError, metadata::MetadataError, names::BookieId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error("cannot use the folder {}: {cause}", path.display())]
+    Folder { path: PathBuf, cause: io::Error },
+    #[error(
+        "the data directory {} is in use by another process; stop it or choose another --data-dir",
+        .0.display()
+    )]
+    Locked(PathBuf),
+    #[error("cannot listen on {address}: {cause}; see {key} and bindAddress")]
+    Listen {
+        key: &'static str,
+        address: SocketAddr,
+        cause: io::Error,
+    },
+    #[error(
+        "--bookies {asked} would lose messages, since this data directory has {present} bookies; \
+         leave the flag out to use them all"
+    )]
+    TooFewBookies { asked: usize, present: usize },
+    #[error("{key}={copies} needs {copies} bookies, but there are {bookies}; see --bookies")]
+    TooManyCopies {
+        key: &'static str,
+        copies: usize,
+        bookies: usize,
+    },
+    #[error(
+        "{} holds a bookie's data, but the metadata beside it is missing or empty; \
+         restore the metadata folder, or remove the whole data directory to start afresh",
+        .0.display()
+    )]
+    NoMetadata(PathBuf),
+    #[error(
+        "{} belongs to the metadata of instance {theirs}, but this metadata is instance {ours}; \
+         restore the matching folder",
+        folder.display()
+    )]
+    OtherInstance {
+        folder: PathBuf,
+        theirs: String,
+        ours: String,
+    },
+    #[error("{} holds the data of {found}, not {expected}; move it back", folder.display())]
+    OtherBookie {
+        folder: PathBuf,
+        found: BookieId,
+        expected: BookieId,
+    },
+    #[error("{cause} (bookies open: {open}, needed for a write quorum: {needed})")]
+    NoQuorum {
+        open: usize,
+        needed: usize,
+        cause: Box<Self>,
+    },
+    #[error(transparent)]
+    Bookie(OpenError),
+    #[error(transparent)]
+    Metadata(#[from] MetadataError),
+    #[error("the broker cannot start: {0}")]
+    Broker(#[from] BrokerError),
+    #[error("internal error: {0}")]
+    Crashed(#[from] JoinError),
+    #[error("internal error: a port is no longer served")]
+    DoorClosed,
+    #[error("stopped, but some acknowledged messages may be delivered again: {0}")]
+    Unsaved(BrokerError),
+    #[error(
+        "shutdown took longer than brokerShutdownTimeoutMs={0}; confirmed messages are safe, \
+         and the next start recovers"
+    )]
+    ShutdownTimeout(u32),
+}

@@ -1,0 +1,185 @@
+//! Joins the layers into a running broker, and owns the order in which they start and stop.
+//!
+//! Start-up claims the data directory and the ports before it reads any data, then opens the
+//! stores, and serves only once the bookies have replayed. Shutdown runs the other way: each layer
+//! finishes while those below it still work.
+
+mod bookies;
+mod claims;
+mod error;
+mod quorum;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::File,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::watch,
+    task::{JoinSet, spawn_blocking},
+    time::timeout,
+};
+
+use self::{bookies::Bookies, claims::Listeners};
+pub use self::{bookies::MAX_BOOKIES, error::NodeError};
+use crate::{
+    admin::{self, Metrics},
+    broker::{Broker, Ports},
+    clock::{Clock, SystemClock},
+    config::Config,
+    disk::{Disk, RealDisk},
+    ledger::LedgerClient,
+    managed_ledger::LogStore,
+    metadata::{MetadataStore, SledStore},
+    service,
+};
+
+/// What a node runs on. Tests put in a disk that loses power.
+struct Ground {
+    disk: Arc<dyn Disk>,
+    metadata: Arc<dyn MetadataStore>,
+    clock: Arc<dyn Clock>,
+    /// Holds a numbered folder for each bookie.
+    bookies_dir: PathBuf,
+}
+
+/// A node on a data directory, which it keeps to itself.
+pub struct Standalone {
+    pub node: Node,
+    metadata: Arc<SledStore>,
+    _lock: File,
+}
+
+impl Standalone {
+    /// `bookies` is `None` for as many as the directory has.
+    pub async fn start(
+        config: Config,
+        data_dir: &Path,
+        bookies: Option<usize>,
+    ) -> Result<Self, NodeError> {
+        let lock = claims::lock(data_dir)?;
+        let listeners = Listeners::bind(&config)?;
+        let folder = data_dir.join("metadata");
+        let metadata = Arc::new(spawn_blocking(|| SledStore::open(folder)).await??);
+        let ground = Ground {
+            disk: Arc::new(RealDisk),
+            metadata: metadata.clone(),
+            clock: Arc::new(SystemClock),
+            bookies_dir: data_dir.join("bookies"),
+        };
+        match Node::start(Arc::new(config), listeners, ground, bookies).await {
+            Ok(node) => Ok(Self {
+                node,
+                metadata,
+                _lock: lock,
+            }),
+            Err(error) => {
+                metadata.close().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// `Ok` means that every acknowledgement that the broker has taken is stored.
+    pub async fn shutdown(self) -> Result<(), NodeError> {
+        let limit_ms = self.node.broker.config().broker_shutdown_timeout_ms;
+        let orderly = async {
+            let outcome = self.node.shutdown().await;
+            self.metadata.close().await;
+            outcome
+        };
+        let outcome = timeout(Duration::from_millis(limit_ms.into()), orderly).await;
+        outcome.unwrap_or(Err(NodeError::ShutdownTimeout(limit_ms)))
+    }
+}
+
+pub struct Node {
+    pub broker_address: SocketAddr,
+    pub web_address: SocketAddr,
+    broker: Broker,
+    bookies: Bookies,
+    doors: JoinSet<()>,
+    close_doors: watch::Sender<()>,
+}
+
+impl Node {
+    async fn start(
+        config: Arc<Config>,
+        listeners: Listeners,
+        ground: Ground,
+        bookies: Option<usize>,
+    ) -> Result<Self, NodeError> {
+        let metrics = Metrics::install();
+        let bookies = Bookies::open(&config, &ground, bookies).await?;
+        let Ground {
+            metadata, clock, ..
+        } = ground;
+        let quorum = bookies.quorum;
+        let ledgers = LedgerClient::new(metadata.clone(), bookies.handles(), clock.clone());
+        let logs = LogStore::new(
+            config.clone(),
+            quorum,
+            metadata.clone(),
+            ledgers,
+            clock.clone(),
+        );
+        let Listeners {
+            broker: (broker_listener, broker_address),
+            web: (web_listener, web_address),
+        } = listeners;
+        let ports = Ports {
+            broker: broker_address.port(),
+            web: web_address.port(),
+        };
+        let broker = match Broker::start(config, metadata, logs, quorum, clock, ports).await {
+            Ok(broker) => broker,
+            Err(error) => {
+                bookies.close().await;
+                return Err(error.into());
+            }
+        };
+        let close_doors = watch::Sender::new(());
+        let closing = || {
+            let mut signal = close_doors.subscribe();
+            async move { signal.changed().await.unwrap_or_default() }
+        };
+        let mut doors = JoinSet::new();
+        doors.spawn(service::serve(broker_listener, broker.clone(), closing()));
+        doors.spawn(admin::serve(
+            web_listener,
+            broker.clone(),
+            metrics,
+            closing(),
+        ));
+        Ok(Self {
+            broker_address,
+            web_address,
+            broker,
+            bookies,
+            doors,
+            close_doors,
+        })
+    }
+
+    /// Resolves if a port is no longer served, so that the process ends rather than lingers deaf.
+    pub async fn failure(&mut self) -> NodeError {
+        match self.doors.join_next().await {
+            Some(Err(crash)) => crash.into(),
+            _ => NodeError::DoorClosed,
+        }
+    }
+
+    async fn shutdown(mut self) -> Result<(), NodeError> {
+        // The doors stay open meanwhile, so that the last receipts reach their producers.
+        let outcome = self.broker.shutdown().await;
+        self.close_doors.send_replace(());
+        while self.doors.join_next().await.is_some() {}
+        self.bookies.close().await;
+        outcome.map_err(NodeError::Unsaved)
+    }
+}
