@@ -34,6 +34,7 @@ import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.PulsarClientException;
 import org.apache.pulsar.client.api.ReaderBuilder;
 import org.apache.pulsar.client.api.SubscriptionInitialPosition;
+import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.TestInfo;
@@ -58,6 +59,7 @@ abstract class Scenario {
 
   private static final HttpClient WEB = HttpClient.newHttpClient();
   private static final ObjectMapper JSON = new ObjectMapper();
+  private static final List<Future<Void>> CLOSING = new ArrayList<>();
 
   PulsarClient client;
   String topic;
@@ -71,9 +73,17 @@ abstract class Scenario {
     client = connect(SERVICE_URL);
   }
 
+  /** A client takes two seconds to close, so the next test does not wait for it. */
   @AfterEach
-  void close() throws Exception {
-    client.close();
+  void close() {
+    CLOSING.add(client.closeAsync());
+  }
+
+  @AfterAll
+  static void awaitClosed() throws Exception {
+    while (!CLOSING.isEmpty()) {
+      CLOSING.remove(0).get(PATIENCE_SECONDS, SECONDS);
+    }
   }
 
   static PulsarClient connect(String url) throws Exception {
