@@ -22,7 +22,7 @@ use crate::{broker::BrokerError, config::Config, names::Position};
 /// What one consumer has yet to get of the entries that the scan has passed.
 #[derive(Default)]
 struct Lane {
-    /// For any one slot, these come before the entries that a reread would find.
+    /// All before `reread`, so the lane as a whole is served in the order of the log.
     waiting: BTreeSet<Position>,
     reread: Option<Position>,
 }
@@ -33,7 +33,10 @@ impl Lane {
     }
 
     fn reread_from(&mut self, position: Position) {
-        self.reread = Some(self.reread.map_or(position, |from| from.min(position)));
+        if self.reread.is_none_or(|from| position < from) {
+            self.reread = Some(position);
+            self.waiting.split_off(&position);
+        }
     }
 }
 
