@@ -47,7 +47,8 @@ impl Broker {
             quorum: self.0.quorum,
             digest: DigestType::Crc32c,
             priority: false,
-            labels: BTreeMap::new(),
+            // It claims a log that cannot exist, so after a crash it is deleted as an orphan.
+            labels: BTreeMap::from([("pulsar/managed-ledger".into(), b"health-check".into())]),
         };
         let writer = ledgers.create(spec).await.map_err(LogError::from)?;
         let id = writer.id();

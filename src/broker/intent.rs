@@ -11,7 +11,7 @@ use super::{
     lifecycle::for_all,
 };
 use crate::{
-    metadata::Expect,
+    metadata::{Expect, MetadataError},
     names::{Position, SubscriptionName, TopicName, form_decode},
 };
 
@@ -61,6 +61,16 @@ impl Intent {
 
 fn index(name: &TopicName) -> Option<u32> {
     name.as_partition().map(|(_, index)| index)
+}
+
+/// Whether trying again would give the same answer.
+fn is_refusal(error: &BrokerError) -> bool {
+    matches!(
+        error,
+        BrokerError::Invalid(_)
+            | BrokerError::NotAllowed(_)
+            | BrokerError::Metadata(MetadataError::Refused { .. })
+    )
 }
 
 /// The intents that an earlier run left.
@@ -139,6 +149,17 @@ impl Broker {
         };
         let failures = for_all(intent.logs(topic)?, step).await;
         let (left, errors): (Vec<_>, Vec<_>) = failures.into_iter().flatten().unzip();
+        if let Action::CreateSubscription { subscription, .. } = action
+            && let Some(refusal) = errors.iter().find(|error| is_refusal(error))
+        {
+            // It can never be finished, so it is undone.
+            let subscription = subscription.clone();
+            intent.action = Action::DeleteSubscription { subscription };
+            let expect = Expect::Version(version);
+            self.0.catalog.write(&path, &intent, expect).await?;
+            Box::pin(self.roll_forward(topic)).await?;
+            return Err(refusal.clone());
+        }
         if let Some(error) = errors.into_iter().next() {
             // One damaged partition must not keep clients from the others.
             if left.len() < intent.partitions.len() {
