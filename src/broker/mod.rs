@@ -17,6 +17,8 @@ pub mod stats;
 pub mod subscription;
 mod sweeper;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 pub mod topic;
 
 use std::{
