@@ -194,6 +194,8 @@ pub struct Catalog {
     pub first_open_commit: u64,
     /// The manifest lacks something that it should have soon.
     pub unsaved: bool,
+    /// The manifest lacks a deletion. That can wait until a file is to lose the ledger's fence.
+    pub unsaved_deletion: bool,
 }
 
 impl Catalog {
@@ -294,9 +296,9 @@ impl Catalog {
         segment.extent
     }
 
-    /// Needs no save of its own: until the next one, every file with the ledger's fence remains.
     pub fn delete(&mut self, id: LedgerId, now: Instant) {
         self.deleted.add(id);
+        self.unsaved_deletion = true;
         let ledger = self.ledgers.remove(&id);
         for span in ledger.into_iter().flat_map(|ledger| ledger.spans) {
             let segment = self.segment(span.segment);

@@ -22,8 +22,14 @@ const CHUNK_BYTES: usize = 28;
 /// Ledgers handled per turn at the catalog's lock, which commits wait for.
 const LEDGERS_PER_TURN: usize = 512;
 
-/// Writes the index, then drops the segment's chunks from memory.
-pub fn write(store: &Store, id: SegmentId) -> Result<(), FileError> {
+/// An index that is not on disk yet. It leaves out deleted ledgers.
+pub struct Draft {
+    id: SegmentId,
+    bytes: Vec<u8>,
+    listings: Vec<(LedgerId, Listing)>,
+}
+
+pub fn draft(store: &Store, id: SegmentId) -> Draft {
     let ledgers = store.catalog.lock().segment(id).ledgers.clone();
     let mut out = MAGIC.to_vec();
     out.put_u32(0);
@@ -55,10 +61,24 @@ pub fn write(store: &Store, id: SegmentId) -> Result<(), FileError> {
         }
     }
     seal(&mut out);
+    Draft {
+        id,
+        bytes: out,
+        listings,
+    }
+}
+
+/// Writes the index, then drops the segment's chunks from memory.
+pub fn write(store: &Store, draft: Draft) -> Result<(), FileError> {
+    let Draft {
+        id,
+        bytes,
+        listings,
+    } = draft;
     let file = store
         .folder
         .open(&FileKind::Index.name(id), Access::Create)?;
-    file.write(0, &out)?;
+    file.write(0, &bytes)?;
     file.sync()?;
     store.folder.sync()?;
     for turn in listings.chunks(LEDGERS_PER_TURN) {

@@ -261,7 +261,7 @@ impl Keeper {
 
     fn save(&mut self) -> Result<(), FileError> {
         let mut catalog = self.store.catalog.lock();
-        catalog.unsaved = false;
+        (catalog.unsaved, catalog.unsaved_deletion) = (false, false);
         let manifest = self.manifest.snapshot(&catalog, self.next_segment);
         drop(catalog);
         let saved = self.manifest.save(&manifest);
@@ -352,10 +352,7 @@ impl Keeper {
             return Ok(true);
         }
         if let Some(id) = self.find(IndexState::Unwritten) {
-            // An index must not outlive the knowledge of what its segment lost.
-            if self.store.catalog.lock().unsaved {
-                self.save()?;
-            }
+            // On a full disk the chunks stay in memory, and compaction goes on to make room.
             if tolerate(Cause::Full, self.write_index(id))?.is_some() {
                 return Ok(true);
             }
@@ -402,10 +399,18 @@ impl Keeper {
         segments.find(|(_, held)| wanted(held)).map(|(id, _)| *id)
     }
 
-    fn write_index(&self, id: SegmentId) -> Result<(), FileError> {
+    fn write_index(&mut self, id: SegmentId) -> Result<(), FileError> {
         let Extent { kind, end, .. } = self.store.catalog.lock().segment(id).extent;
         self.cut(&kind.name(id), end)?;
-        index::write(&self.store, id)
+        let draft = index::draft(&self.store, id);
+        // The index is silent about deleted ledgers and lost commits, so the manifest must not be.
+        let catalog = self.store.catalog.lock();
+        let behind = catalog.unsaved || catalog.unsaved_deletion;
+        drop(catalog);
+        if behind {
+            self.save()?;
+        }
+        index::write(&self.store, draft)
     }
 
     /// Gives back the file's space beyond `size`, unless that is a small part of it.

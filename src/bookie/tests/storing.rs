@@ -185,6 +185,20 @@ fn a_fenced_ledger_stays_fenced_once_it_is_deleted() {
 }
 
 #[test]
+fn an_index_drops_the_fence_of_a_ledger_only_once_its_deletion_is_durable() {
+    let mut rig = Rig::new();
+    rig.fence(1, KEY).unwrap();
+    rig.add(2, 0..50, 1000).unwrap();
+    rig.parts.journal.lock().roll();
+    rig.disk.inject(Fault::Write, ".index");
+    rig.settle();
+    rig.delete(1);
+    rig.pass(1);
+    rig.lose_power();
+    assert_eq!(rig.add(1, [0], 9), Err(BookieError::Fenced));
+}
+
+#[test]
 fn a_failed_write_or_fsync_stops_the_bookie() {
     for fault in [Fault::Write, Fault::Sync] {
         let mut rig = Rig::new();
