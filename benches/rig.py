@@ -80,7 +80,8 @@ def scratch(parent: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def spawned(command: Sequence[str | Path], cwd: Path) -> Iterator[subprocess.Popen[str]]:
     """Its output is a pipe. It is killed on leaving, and sees no settings of ours."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PULSAR_PREFIX_")}
+    hidden = ("PULSAR_PREFIX_", "GEMINGA_LOG")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(hidden)}
     process = subprocess.Popen(
         command,
         cwd=cwd,
