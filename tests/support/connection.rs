@@ -135,6 +135,18 @@ impl Connection {
         self.take(Type::Pong);
     }
 
+    /// Stays responsive while `contend` runs, since the broker evicts a silent holder of a name or
+    /// subscription that another client asks for.
+    pub fn alive_during<T: Send>(&mut self, contend: impl FnOnce() -> T + Send) -> T {
+        std::thread::scope(|scope| {
+            let contender = scope.spawn(contend);
+            while !contender.is_finished() {
+                self.ping();
+            }
+            contender.join().unwrap()
+        })
+    }
+
     /// Waits for the broker to hang up, and returns what it sent until then.
     pub fn until_closed(&mut self) -> Vec<Frame> {
         let mut frames: Vec<_> = self.inbox.drain(..).collect();
