@@ -14,6 +14,13 @@ async fn late<T>(store: &Store, request: impl Future<Output = T>) -> T {
     request.await
 }
 
+async fn late_if<T>(is_late: bool, store: &Store, request: impl Future<Output = T>) -> T {
+    if is_late {
+        return late(store, request).await;
+    }
+    request.await
+}
+
 /// What a client does to open a topic. Gives the number of partitions that it saw.
 async fn open_as_client(broker: &Broker, topic: &TopicName) -> Result<u32, BrokerError> {
     let partitions = broker.partitions(topic, true).await?;
@@ -41,10 +48,11 @@ async fn one_kind_wins_each_name_and_clients_see_the_winner() {
         let race = |index| async move {
             let text = format!("t{index}");
             let topic = name(&text);
+            // Each of the three takes its turn at a head start.
             let (plain, partitioned, seen) = join!(
-                late(store, broker.create_topic(topic.clone())),
-                late(store, broker.add_partitioned(&text, 4)),
-                late(store, open_as_client(broker, &topic)),
+                late_if(index % 3 != 0, store, broker.create_topic(topic.clone())),
+                late_if(index % 3 != 1, store, broker.add_partitioned(&text, 4)),
+                late_if(index % 3 != 2, store, open_as_client(broker, &topic)),
             );
             let winner = broker.partitions(&topic, false).await.unwrap();
             assert_eq!(seen, Ok(winner));
