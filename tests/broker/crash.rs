@@ -7,11 +7,6 @@ use crate::{
     support::*,
 };
 
-/// The promised second, and half a second for a busy machine. Only time can show this promise.
-fn let_unconfirmed_state_settle() {
-    thread::sleep(Duration::from_millis(1500));
-}
-
 fn survives_twenty_kills(bookies: u32) {
     let mut random = seeded(bookies.into());
     let mut broker = Setup::default()
@@ -75,7 +70,8 @@ fn acks_without_a_receipt_are_kept_after_a_second() {
         consumer.ack_without_receipt([id]);
     }
     wait_until("the backlog to fall", || broker.backlog("t", "s") == 1);
-    let_unconfirmed_state_settle();
+    // The promised second, and half a second for a busy machine. Only time can show this promise.
+    thread::sleep(Duration::from_millis(1500));
     broker.crash_and_restart();
     assert_eq!(numbers(&unacked(&broker, "t", "s")), [40]);
 }
@@ -140,7 +136,6 @@ fn redelivery_counts_never_go_down() {
             assert_eq!(consumer.receive().command.redelivery_count(), count);
         }
         if crash {
-            let_unconfirmed_state_settle();
             broker.crash_and_restart();
         } else {
             broker.restart();

@@ -145,69 +145,104 @@ fn small_volume() -> Option<PathBuf> {
     None
 }
 
-#[test]
-fn a_full_disk_refuses_sends_and_recovers_once_the_backlog_is_consumed() {
-    let Some(volume) = small_volume() else { return };
+fn on(volume: &Path) -> Setup {
     let mut setup = Setup::default();
     setup.data_dir = volume.join("data");
     setup.unset("diskUsageThreshold");
     setup.unset("diskUsageWarnThreshold");
-    let mut broker = setup.start();
-    broker.create_subscription("t", "s");
-    let message = |number: usize| Outgoing::new(vec![number as u8; MIB / 4]);
+    setup
+}
 
-    // Twice, to show that all the space comes back, whether or not there was a restart.
-    for restart in [true, false] {
-        let mut producer = broker.producer("t");
-        let mut ids = Vec::new();
-        let error = loop {
-            assert!(ids.len() < 800, "more was confirmed than fits");
-            producer.try_post(message(ids.len())).unwrap();
-            match producer.try_outcome().unwrap() {
-                Ok(receipt) => ids.push(Id::from(&receipt.message_id.unwrap())),
-                Err(error) => break error,
-            }
-        };
-        assert_eq!(error.error(), ServerError::PersistenceError);
-        assert!(error.message.contains("disk is full"), "{error:?}");
-        assert!(ids.len() >= 400, "only {} MiB fitted", ids.len() / 4);
+fn message(number: usize) -> Outgoing {
+    Outgoing::new(vec![number as u8; MIB / 4])
+}
 
-        let expect_no_producers = |broker: &Broker| {
-            let refusal = broker
-                .try_producer(Producer::command("t"))
-                .err()
-                .expect("a refusal");
-            assert_eq!(
-                refusal.code,
-                ServerError::ProducerBlockedQuotaExceededException
-            );
-        };
-        expect_no_producers(&broker);
-        if restart {
-            broker.crash_and_restart();
-            expect_no_producers(&broker);
+/// Publishes, with sends in flight, until one fails. Returns the ids of those confirmed.
+fn fill(broker: &Broker) -> Vec<Id> {
+    let mut producer = broker.producer("t");
+    let mut ids = Vec::new();
+    let error = loop {
+        assert!(ids.len() < 800, "more was confirmed than fits");
+        while (producer.next as usize) < ids.len() + 16 {
+            producer.try_post(message(producer.next as usize)).unwrap();
         }
+        match producer.try_outcome().unwrap() {
+            Ok(receipt) => ids.push(Id::from(&receipt.message_id.unwrap())),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(
+        (error.sequence_id, error.error()),
+        (ids.len() as u64, ServerError::PersistenceError)
+    );
+    assert!(error.message.contains("disk is full"), "{error:?}");
+    expect_no_producers(broker);
+    ids
+}
 
-        let mut consumer = broker.consumer(Subscribe::shared("t", "s"));
-        consumer.flow(ids.len() as u32);
-        for (number, &id) in ids.iter().enumerate() {
-            let delivery = consumer.receive();
-            assert_eq!(delivery.id, id);
-            assert!(delivery.payload == message(number).payload);
-        }
-        for chunk in ids.chunks(50) {
-            consumer.ack(chunk.iter().copied());
-        }
-        let consumed = Instant::now();
-        let id = wait_for("publishing to resume", || {
-            let mut producer = broker.try_producer(Producer::command("t")).ok()?;
-            producer.try_post("resumed").unwrap();
-            producer.try_outcome().ok()?.ok()?.message_id
-        });
-        assert!(consumed.elapsed() < Duration::from_secs(20));
-        consumer.flow(1);
-        assert_eq!(consumer.receive().text(), "resumed");
-        consumer.ack([id]);
-        consumer.close();
+#[track_caller]
+fn expect_no_producers(broker: &Broker) {
+    let refusal = broker.try_producer(Producer::command("t")).err();
+    assert_eq!(
+        refusal.map(|refusal| refusal.code),
+        Some(ServerError::ProducerBlockedQuotaExceededException)
+    );
+}
+
+fn expect_publishing_to_resume(broker: &Broker) -> Id {
+    let start = Instant::now();
+    let id = wait_for("publishing to resume", || {
+        let mut producer = broker.try_producer(Producer::command("t")).ok()?;
+        producer.try_post("resumed").unwrap();
+        producer.try_outcome().ok()?.ok()?.message_id
+    });
+    assert!(start.elapsed() < Duration::from_secs(20));
+    Id::from(&id)
+}
+
+fn consume_and_resume(broker: &Broker, ids: &[Id]) {
+    let mut consumer = broker.consumer(Subscribe::shared("t", "s"));
+    consumer.flow(1000);
+    for (number, &id) in ids.iter().enumerate() {
+        let delivery = consumer.receive();
+        assert_eq!(delivery.id, id);
+        assert!(delivery.payload == message(number).payload);
     }
+    for chunk in ids.chunks(50) {
+        consumer.ack(chunk.iter().copied());
+    }
+    let id = expect_publishing_to_resume(broker);
+    assert_eq!(consumer.receive().id, id, "a refused send was delivered");
+    consumer.ack([id]);
+    consumer.close();
+}
+
+#[test]
+fn a_full_disk_refuses_sends_and_recovers_once_the_backlog_is_consumed() {
+    let Some(volume) = small_volume() else { return };
+    let mut broker = on(&volume).start();
+    broker.create_subscription("t", "s");
+    let ids = fill(&broker);
+    assert!(ids.len() >= 400, "only {} MiB fitted", ids.len() / 4);
+    broker.crash_and_restart();
+    expect_no_producers(&broker);
+    consume_and_resume(&broker, &ids);
+
+    // The space is really back, and deleting works on a full disk too.
+    wait_until("disk use to fall", || mebibytes_in_use(&volume) < 60);
+    assert!(fill(&broker).len() >= 400);
+    broker
+        .delete("/admin/v2/persistent/public/default/t?force=true")
+        .expect(204);
+    expect_publishing_to_resume(&broker);
+}
+
+#[test]
+fn three_bookies_that_fill_one_disk_recover_without_a_restart() {
+    let Some(volume) = small_volume() else { return };
+    let broker = on(&volume).bookies(3).start();
+    broker.create_subscription("t", "s");
+    let ids = fill(&broker);
+    assert!(ids.len() >= 160, "only {} MiB fitted", ids.len() / 4);
+    consume_and_resume(&broker, &ids);
 }

@@ -13,6 +13,7 @@ mod failover;
 mod key_shared;
 mod load;
 mod lookup;
+mod mixed;
 mod process;
 mod producers;
 mod readers;
