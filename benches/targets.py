@@ -27,6 +27,8 @@ from rig import BenchError, Broker, Rig
 MESSAGE_BYTES = 1024
 # The most that any one measurement sends, which bounds the use of the disk.
 BACKLOG_MESSAGES = 4_000_000
+# On longer runs pulsar-lite slows down and then stops delivering, with the official clients too.
+LITE_MESSAGES = 20_000
 
 Sample = Iterator[tuple[str, float]]
 Side = Callable[[Rig, float], Sample]
@@ -36,9 +38,8 @@ def scaled(amount: int, scale: float) -> int:
     return max(1, round(amount * scale))
 
 
-def pipelined(bench: Rig, broker: Broker, name: str, scale: float) -> Sample:
-    limits = f"--duration {3 * scale} --count {scaled(BACKLOG_MESSAGES, scale)}"
-    summary = bench.perf(broker, f"both --in-flight 1000 {limits}")
+def pipelined(bench: Rig, broker: Broker, name: str, messages: int) -> Sample:
+    summary = bench.perf(broker, f"both --in-flight 1000 --count {messages}")
     received = summary["consume"]
     yield f"{name} delivered, msg/s", received["messages_per_second"]
     yield f"{name} published meanwhile, msg/s", summary["produce"]["messages_per_second"]
@@ -48,12 +49,12 @@ def pipelined(bench: Rig, broker: Broker, name: str, scale: float) -> Sample:
 
 def geminga_pipelined(bench: Rig, scale: float) -> Sample:
     with bench.geminga() as broker:
-        yield from pipelined(bench, broker, "Geminga", scale)
+        yield from pipelined(bench, broker, "Geminga", scaled(2_000_000, scale))
 
 
 def lite_pipelined(bench: Rig, scale: float) -> Sample:
     with bench.pulsar_lite() as broker:
-        yield from pipelined(bench, broker, "pulsar-lite", scale)
+        yield from pipelined(bench, broker, "pulsar-lite", scaled(LITE_MESSAGES, min(scale, 1)))
 
 
 def geminga_batched(bench: Rig, scale: float) -> Sample:
