@@ -1,5 +1,4 @@
 //! Geminga, a drop-in Apache Pulsar broker. `docs/architecture.md` describes the layers.
-#![allow(dead_code, unused_imports)]
 
 mod admin;
 mod bookie;
@@ -9,6 +8,8 @@ mod client;
 mod clock;
 mod config;
 mod disk;
+#[cfg(test)]
+mod fixtures;
 mod ledger;
 mod managed_ledger;
 mod metadata;

@@ -4,7 +4,9 @@ use std::{fs, path::Path};
 
 /// From the bottom up.
 const LAYERS: &[&[&str]] = &[
-    &["client", "clock", "config", "disk", "names", "protocol"],
+    &[
+        "client", "clock", "config", "disk", "fixtures", "names", "protocol",
+    ],
     &["bookie", "metadata"],
     &["ledger"],
     &["managed_ledger"],

@@ -47,11 +47,6 @@ impl Registry {
         Ok(String::from_utf8_lossy(&id).into())
     }
 
-    /// Whether the bookie has been registered. If so and its folder is empty, it has lost its data.
-    pub async fn has_cookie(&self, bookie: &BookieId) -> Result<bool, MetadataError> {
-        Ok(self.store.get(&cookie_path(bookie)?).await?.is_some())
-    }
-
     /// Gives the bookie a cookie unless it has one. `dir` is recorded for operators only.
     pub async fn register(&self, bookie: &BookieId, dir: &Path) -> Result<(), MetadataError> {
         let path = cookie_path(bookie)?;

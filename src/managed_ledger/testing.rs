@@ -11,14 +11,6 @@ use crate::{
     protocol::{MessageBody, Summary, encode_body, proto::MessageMetadata},
 };
 
-/// A generator whose seed is printed, and can be set in `GEMINGA_SEED`.
-pub fn seeded() -> fastrand::Rng {
-    let given = std::env::var("GEMINGA_SEED").ok();
-    let seed = given.map_or_else(|| fastrand::u64(..), |seed| seed.parse().unwrap());
-    println!("GEMINGA_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
-}
-
 /// Ledgers with these ids and numbers of entries.
 pub fn ledgers(shape: &[(i64, i64)]) -> Ledgers {
     let mut ledgers = Ledgers::default();

@@ -2,7 +2,8 @@
 
 use super::{Expect, MetadataError, Version};
 
-pub const MAX_PATH_BYTES: usize = 4096;
+/// Fits the longest topic and subscription names together, with every byte escaped.
+pub const MAX_PATH_BYTES: usize = 8192;
 pub const MAX_VALUE_BYTES: usize = 8 << 20;
 
 /// How much of a refused path an error quotes.

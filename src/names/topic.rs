@@ -74,10 +74,6 @@ impl NamespaceName {
     pub fn tenant(&self) -> &str {
         self.0.split_once('/').map_or("", |(tenant, _)| tenant)
     }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
 }
 
 /// A persistent topic or one partition of it. Displays as `persistent://tenant/namespace/local`.

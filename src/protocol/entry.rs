@@ -130,10 +130,6 @@ impl<'a> Summary<'a> {
         summary.batch_size = batch_size.map(|size| size as u32);
         Ok(summary)
     }
-
-    pub fn messages(&self) -> u32 {
-        self.batch_size.unwrap_or(1)
-    }
 }
 
 /// A body whose checksum is present and right.

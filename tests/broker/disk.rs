@@ -1,11 +1,9 @@
 //! Ledgers roll over, consumed ones give their space back, and a full disk is survived.
 
 use std::{
-    env, fs,
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::Command,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -105,46 +103,6 @@ fn consuming_a_backlog_gives_the_disk_space_back() {
     });
 }
 
-/// Gives the calling test a 200 MB volume. The test runs again in a process of its own, in a
-/// private mount namespace, and only there does this return the volume's path.
-fn small_volume() -> Option<PathBuf> {
-    const VARIABLE: &str = "GEMINGA_TEST_VOLUME";
-    if let Some(volume) = env::var_os(VARIABLE) {
-        return Some(volume.into());
-    }
-    let mount_point = tempfile::tempdir().unwrap();
-    let on_volume = || {
-        let mut command = Command::new("unshare");
-        if !rustix::process::geteuid().is_root() {
-            command.arg("--map-root-user");
-        }
-        let script = r#"mount -t tmpfs -o size=200m tmpfs "$0" && exec "$@""#;
-        command
-            .args(["--mount", "sh", "-c", script])
-            .arg(mount_point.path());
-        command
-    };
-    let probe = on_volume().arg("true").output();
-    if !probe.as_ref().is_ok_and(|probe| probe.status.success()) {
-        skip(&format!(
-            "cannot mount a tmpfs in a private namespace: {probe:?}"
-        ));
-        return None;
-    }
-    let run = on_volume()
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap()])
-        .env(VARIABLE, mount_point.path())
-        .output()
-        .unwrap();
-    let output = String::from_utf8_lossy(&[run.stdout, run.stderr].concat()).into_owned();
-    assert!(
-        run.status.success() && output.contains("1 passed"),
-        "{output}"
-    );
-    None
-}
-
 fn on(volume: &Path) -> Setup {
     let mut setup = Setup::default();
     setup.data_dir = volume.join("data");
@@ -219,7 +177,9 @@ fn consume_and_resume(broker: &Broker, ids: &[Id]) {
 
 #[test]
 fn a_full_disk_refuses_sends_and_recovers_once_the_backlog_is_consumed() {
-    let Some(volume) = small_volume() else { return };
+    let Some(volume) = small_volume(200) else {
+        return;
+    };
     let mut broker = on(&volume).start();
     broker.create_subscription("t", "s");
     let ids = fill(&broker);
@@ -239,7 +199,9 @@ fn a_full_disk_refuses_sends_and_recovers_once_the_backlog_is_consumed() {
 
 #[test]
 fn three_bookies_that_fill_one_disk_recover_without_a_restart() {
-    let Some(volume) = small_volume() else { return };
+    let Some(volume) = small_volume(200) else {
+        return;
+    };
     let broker = on(&volume).bookies(3).start();
     broker.create_subscription("t", "s");
     let ids = fill(&broker);

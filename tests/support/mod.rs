@@ -15,6 +15,8 @@
 
 mod connection;
 mod consumer;
+#[path = "../../src/fixtures.rs"]
+mod fixtures;
 mod http;
 mod process;
 mod producer;
@@ -29,6 +31,7 @@ use std::{
 
 pub use connection::{Connection, Refusal};
 pub use consumer::{Consumer, Delivery, Subscribe, numbers};
+pub use fixtures::{seeded, skip, small_volume};
 pub use http::Response;
 pub use process::{Broker, Setup, geminga};
 pub use producer::{Outgoing, Producer};
@@ -54,23 +57,6 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
-}
-
-/// A generator whose seed is shown on failure. `GEMINGA_TEST_SEED` sets another.
-pub fn seeded(default: u64) -> fastrand::Rng {
-    let seed = env::var("GEMINGA_TEST_SEED").map_or(default, |seed| seed.parse().unwrap());
-    println!("GEMINGA_TEST_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
-}
-
-/// Says that a test cannot run on this machine, or fails it under `CI=true`.
-#[track_caller]
-pub fn skip(why: &str) {
-    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
-    assert!(!in_ci, "CI may not skip this test: {why}");
-    // Unlike `eprintln!`, this gets past the test runner's capture.
-    let test = thread::current().name().unwrap_or_default().to_owned();
-    let _ = writeln!(io::stderr(), "\nSKIPPED {test}: {why}");
 }
 
 /// The full name of a topic in the default namespace. A full name stays as it is.

@@ -1,5 +1,5 @@
 //! Random work against a model, with the power failing at random points, start-up included.
-//! `BOOKIE_SEEDS=first..end` chooses the seeds.
+//! `GEMINGA_TEST_SEED=n` runs the forty seeds from `n`.
 
 use std::collections::BTreeMap;
 
@@ -195,10 +195,9 @@ impl Run {
 
 #[test]
 fn nothing_confirmed_is_lost_wherever_the_power_fails() {
-    let seeds = std::env::var("BOOKIE_SEEDS").unwrap_or("0..40".to_owned());
-    let (first, end) = seeds.split_once("..").unwrap();
+    let first = crate::fixtures::chosen_seed().unwrap_or(0);
     let mut compacted = false;
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in first..first + 40 {
         println!("seed {seed}");
         // The smaller volume keeps filling up.
         let disk = SimDisk::new(seed, [8 << 20, 1 << 20][seed as usize % 2]);

@@ -39,7 +39,7 @@ struct Store {
 
 impl Store {
     fn over(cluster: FakeCluster) -> Arc<Self> {
-        let seed = std::env::var("GEMINGA_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+        let seed = crate::fixtures::chosen_seed().unwrap_or(1);
         println!("seed {seed}");
         Arc::new(Self {
             cluster,

@@ -18,8 +18,9 @@ use crate::{
         subscription::{Ack, ConsumerSpec, Feedback, KeyPolicy},
     },
     clock::TestClock,
+    fixtures::seeded,
     ledger::testing::FakeCluster,
-    managed_ledger::testing::{body, log_store, seeded},
+    managed_ledger::testing::{body, log_store},
     protocol::Summary,
 };
 
@@ -426,7 +427,7 @@ async fn churn(kind: SubscriptionType, rng: &mut fastrand::Rng) {
 
 #[tokio::test(start_paused = true)]
 async fn under_churn_shared_delivers_each_message_to_one_consumer_at_a_time() {
-    let mut rng = seeded();
+    let mut rng = seeded(1);
     for _ in 0..10 {
         churn(SubscriptionType::Shared, &mut rng).await;
     }
@@ -434,7 +435,7 @@ async fn under_churn_shared_delivers_each_message_to_one_consumer_at_a_time() {
 
 #[tokio::test(start_paused = true)]
 async fn under_churn_a_key_stays_in_order_and_at_one_consumer() {
-    let mut rng = seeded();
+    let mut rng = seeded(1);
     for _ in 0..30 {
         churn(SubscriptionType::KeyShared, &mut rng).await;
     }

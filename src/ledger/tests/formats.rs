@@ -116,10 +116,9 @@ async fn registry_keeps_one_instance_id_and_cookies() {
     assert_eq!(registry.ensure_instance_id().await.unwrap(), instance);
 
     let bookie = BookieId("b1".into());
-    assert_eq!(registry.has_cookie(&bookie).await, Ok(false));
+    assert_eq!(registry.bookies().await.unwrap(), []);
     let dir = Path::new("/d\"");
     registry.register(&bookie, dir).await.unwrap();
-    assert_eq!(registry.has_cookie(&bookie).await, Ok(true));
     assert_eq!(registry.bookies().await.unwrap(), [bookie]);
     let cookie = cluster.metadata.get("/ledgers/cookies/b1").await.unwrap();
     let expected = format!(

@@ -1,4 +1,5 @@
-//! A writer, faults and competing recoveries, interleaved by a seed. `SEED=n` runs one history.
+//! A writer, faults and competing recoveries, interleaved by a seed.
+//! `GEMINGA_TEST_SEED=n` runs one history.
 
 use futures_util::{FutureExt, future::BoxFuture};
 
@@ -17,8 +18,8 @@ struct Seen {
 #[tokio::test(start_paused = true)]
 async fn no_confirmed_entry_is_lost_and_a_closed_ledger_never_changes() {
     let mut seen = Seen::default();
-    if let Ok(seed) = std::env::var("SEED") {
-        return run(seed.parse().unwrap(), &mut seen).await;
+    if let Some(seed) = crate::fixtures::chosen_seed() {
+        return run(seed, &mut seen).await;
     }
     for seed in 0..2000 {
         println!("seed {seed}");

@@ -302,7 +302,7 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::managed_ledger::testing::{ledgers, seeded};
+    use crate::{fixtures::seeded, managed_ledger::testing::ledgers};
 
     #[test]
     fn ids_past_the_end_swallow_no_later_entry() {
@@ -331,7 +331,7 @@ mod tests {
 
     #[test]
     fn agrees_with_a_plain_set_and_with_its_own_records() {
-        let mut rng = seeded();
+        let mut rng = seeded(1);
         let log = ledgers(&[(2, 40), (5, 1), (6, 200)]);
         let all = Vec::from_iter(std::iter::successors(
             log.first_from(Position::EARLIEST),

@@ -145,9 +145,7 @@ fn a_write_cut_short_at_any_key_is_whole_or_absent() {
 #[test]
 fn commits_survive_power_loss() {
     const PAGE: usize = 4096;
-    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
-    println!("seed {seed}");
-    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut rng = crate::fixtures::seeded(1);
     let dir = tempdir().unwrap();
     let mut owner = open(dir.path());
     // For each path: the committed value, then those written since.
@@ -230,9 +228,11 @@ fn churn_leaves_a_small_log_and_no_blobs() {
 }
 
 #[tokio::test]
-#[ignore = "fills the volume of the folder in SMALL_VOLUME, such as a 32 MB tmpfs"]
 async fn a_full_disk_refuses_writes_only_until_there_is_space() {
-    let dir = tempfile::tempdir_in(std::env::var("SMALL_VOLUME").unwrap()).unwrap();
+    let Some(volume) = crate::fixtures::small_volume(32) else {
+        return;
+    };
+    let dir = tempfile::tempdir_in(volume).unwrap();
     let store = SledStore::open(dir.path()).unwrap();
     let mut filler = tempfile::tempfile_in(dir.path()).unwrap();
     let mut fill = || assert!((0..1 << 16).any(|_| filler.write_all(&[1; 4096]).is_err()));

@@ -4,7 +4,7 @@
 //! The seed fixes the load, the cuts and what the disk drops, but not how threads interleave.
 //! `GEMINGA_TEST_SEED=n` runs another one.
 
-use std::{collections::BTreeSet, env, ops::Range};
+use std::{collections::BTreeSet, ops::Range};
 
 use fastrand::Rng;
 
@@ -120,10 +120,8 @@ impl Promises {
 }
 
 fn survive_power_cuts(bookies: usize) {
-    let seed = env::var("GEMINGA_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    println!("GEMINGA_TEST_SEED={seed}");
-    let mut random = Rng::with_seed(seed);
-    let mut machine = Machine::new(seed);
+    let mut random = crate::fixtures::seeded(1);
+    let mut machine = Machine::new(random.u64(..));
     machine.config.managed_ledger_max_entries_per_ledger = 100;
     machine
         .config
