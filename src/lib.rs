@@ -1,6 +1,8 @@
 //! Geminga, a drop-in Apache Pulsar broker. `docs/architecture.md` describes the layers.
+#![allow(dead_code, unused_imports)]
 
 mod admin;
+mod auth;
 mod bookie;
 mod broker;
 mod cli;
@@ -15,6 +17,7 @@ mod managed_ledger;
 mod metadata;
 mod names;
 mod node;
+mod policy;
 mod protocol;
 mod service;
 

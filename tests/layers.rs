@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["bookie", "metadata"],
     &["ledger"],
     &["managed_ledger"],
-    &["broker"],
+    &["auth", "broker", "policy"],
     &["admin", "service"],
     &["cli", "node"],
 ];

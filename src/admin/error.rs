@@ -55,6 +55,16 @@ impl From<BrokerError> for Refusal {
         use BrokerError as E;
         let status = match error {
             E::NotFound(_) | E::NoSubscription(_) | E::NoConsumer => StatusCode::NOT_FOUND,
+            E::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            E::Forbidden(_) => StatusCode::FORBIDDEN,
+            E::InvalidSchema(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            E::NoCoordinator(_) | E::NoTransaction(_) => StatusCode::NOT_FOUND,
+            E::IncompatibleSchema(_)
+            | E::Fenced(_)
+            | E::Terminated
+            | E::OverQuota { .. }
+            | E::TransactionState(_)
+            | E::TransactionConflict(_) => StatusCode::CONFLICT,
             E::NotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
             E::AlreadyExists(_)
             | E::WrongKind(_)

@@ -44,6 +44,35 @@ pub enum BrokerError {
     BadHashRanges(String),
     #[error("the checksum does not match the message")]
     Checksum,
+    /// The client's credentials are missing, wrong or expired.
+    #[error("{0}")]
+    Unauthenticated(String),
+    /// The client's role lacks a permission.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    IncompatibleSchema(String),
+    /// A schema that does not parse.
+    #[error("{0}")]
+    InvalidSchema(String),
+    /// Another producer has the topic to itself, or had it since this one did.
+    #[error("{0}")]
+    Fenced(String),
+    #[error("the topic is terminated")]
+    Terminated,
+    /// With `hold`, producers should wait rather than fail their sends.
+    #[error("the topic's backlog quota is exceeded")]
+    OverQuota { hold: bool },
+    #[error("{0}")]
+    NoCoordinator(String),
+    #[error("{0}")]
+    NoTransaction(String),
+    /// The transaction is not in a state that allows the request.
+    #[error("{0}")]
+    TransactionState(String),
+    /// The message is acknowledged already, or by another open transaction.
+    #[error("{0}")]
+    TransactionConflict(String),
     #[error("the consumer is not attached")]
     NoConsumer,
     /// The topic is being unloaded or the broker is stopping. Trying again may work.

@@ -170,6 +170,11 @@ impl Broker {
             }
             return Err(error);
         }
+        if intent.deletes_topic() {
+            self.delete_schemas(topic).await?;
+            self.delete_policies(topic).await?;
+            self.delete_grants(topic).await?;
+        }
         if intent.deletes_topic() && !intent.partitions.is_empty() {
             self.0.catalog.remove(&partitioned_path(topic)).await?;
         }

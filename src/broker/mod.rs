@@ -3,8 +3,11 @@
 //! Every change runs to its end in a task of its own, so a caller that goes away leaves nothing
 //! half done.
 
+mod access;
+mod address;
 mod bootstrap;
 mod catalog;
+mod compaction;
 mod error;
 mod health;
 mod intent;
@@ -12,7 +15,9 @@ mod lifecycle;
 pub mod link;
 mod locks;
 mod meter;
+mod policies;
 mod registry;
+mod schema;
 pub mod stats;
 pub mod subscription;
 mod sweeper;
@@ -20,13 +25,11 @@ mod tenancy;
 #[cfg(test)]
 mod tests;
 pub mod topic;
+mod txn;
 
-use std::{
-    net::{IpAddr, Ipv6Addr},
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use futures_util::future::{join, join_all};
@@ -36,6 +39,8 @@ use tokio::{
     task::AbortHandle,
 };
 
+pub use access::Access;
+pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;
 pub use lifecycle::MAX_PARTITIONS;
@@ -49,22 +54,6 @@ use crate::{
 use catalog::Catalog;
 use topic::TopicContext;
 
-/// The ports that the node has bound, which differ from the settings when those are 0.
-#[derive(Clone, Copy, Debug)]
-pub struct Ports {
-    pub broker: u16,
-    pub web: u16,
-}
-
-/// Where a topic is served.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lookup {
-    pub broker_url: String,
-    pub http_url: String,
-    /// The client should keep to the address that it came by, as behind a remapped container port.
-    pub through_service_url: bool,
-}
-
 #[derive(Clone)]
 pub struct Broker(Arc<Shared>);
 
@@ -74,6 +63,9 @@ struct Shared {
     catalog: Catalog,
     address: Lookup,
     locks: locks::Locks,
+    policies: policies::PolicyState,
+    schemas: schema::SchemaState,
+    coordinator: txn::CoordinatorState,
     /// Orders changes to clusters, tenants and namespaces. Topics never take it.
     tenancy: tokio::sync::Mutex<()>,
     topics: Mutex<registry::Topics>,
@@ -101,7 +93,7 @@ impl Broker {
         clock: Arc<dyn Clock>,
         ports: Ports,
     ) -> Result<Self, BrokerError> {
-        let address = advertised(&config, ports);
+        let address = address::advertised(&config, ports);
         let catalog = Catalog::new(metadata);
         let prepared = bootstrap::prepare(&catalog, &config.cluster_name, &address);
         let (prepared, run) = join(prepared, catalog.next_run()).await;
@@ -112,11 +104,15 @@ impl Broker {
                 config,
                 clock,
                 logs,
+                admissions: Arc::default(),
             },
             quorum,
             catalog,
             address,
             locks: locks::Locks::default(),
+            policies: Default::default(),
+            schemas: Default::default(),
+            coordinator: Default::default(),
             tenancy: tokio::sync::Mutex::default(),
             topics: Mutex::new(topics),
             probe: Mutex::default(),
@@ -130,6 +126,7 @@ impl Broker {
         }));
         let sweeper = || tokio::spawn(broker.clone().run_sweeper()).abort_handle();
         broker.0.sweeper.get_or_init(sweeper);
+        broker.start_coordinator().await?;
         Ok(broker)
     }
 
@@ -167,28 +164,10 @@ impl Broker {
         &self.0.context.logs
     }
 
-    /// `host:port` of the admin API, by which Pulsar names a broker.
-    pub fn id(&self) -> &str {
-        self.0.address.http_url.trim_start_matches("http://")
-    }
-
     /// Never the same twice, across restarts too.
     pub fn unique_producer_name(&self) -> String {
         let count = self.0.producers_named.fetch_add(1, Ordering::Relaxed);
         format!("{}-{}-{count}", self.config().cluster_name, self.0.run)
-    }
-
-    pub async fn lookup(
-        &self,
-        topic: &TopicName,
-        listener: Option<&str>,
-    ) -> Result<Lookup, BrokerError> {
-        if listener.is_some_and(|name| !name.is_empty()) {
-            return Err(BrokerError::Unsupported("advertised listeners"));
-        }
-        self.check_running()?;
-        self.check_namespace(topic.namespace()).await?;
-        Ok(self.0.address.clone())
     }
 
     pub fn check_running(&self) -> Result<(), BrokerError> {
@@ -226,20 +205,4 @@ impl Broker {
 
 fn stopping() -> BrokerError {
     BrokerError::Unavailable("the broker is shutting down".into())
-}
-
-fn advertised(config: &Config, ports: Ports) -> Lookup {
-    let host = config.advertised_address.as_deref().unwrap_or("localhost");
-    let host = host.trim_matches(['[', ']']);
-    let through_service_url = host.eq_ignore_ascii_case("localhost")
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    let host = match host.parse::<Ipv6Addr>() {
-        Ok(_) => format!("[{host}]"),
-        Err(_) => host.to_owned(),
-    };
-    Lookup {
-        broker_url: format!("pulsar://{host}:{}", ports.broker),
-        http_url: format!("http://{host}:{}", ports.web),
-        through_service_url,
-    }
 }

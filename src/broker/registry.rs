@@ -329,7 +329,8 @@ impl Broker {
         if *kind == TopicKind::Partition && !self.logs().exists(name).await? {
             self.logs().create(name).await?;
         }
-        let topic = Topic::load(name.clone(), self.0.context.clone()).await?;
+        let policy = self.topic_policy(name).await?;
+        let topic = Topic::load(name.clone(), self.0.context.clone(), policy).await?;
         let mut topics = self.0.topics.lock();
         // The sweeper could not tell this topic of a change during the load.
         topic.set_space_tight(self.space_is_tight());

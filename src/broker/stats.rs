@@ -53,6 +53,10 @@ pub struct TopicStats {
     /// Broker time of the last publish since the topic was loaded, or 0.
     pub last_publish_ms: u64,
     pub producers: Vec<ProducerStats>,
+    pub deduplication: bool,
+    /// Counts the grants of exclusive access.
+    pub producer_epoch: Option<u64>,
+    pub waiting_producers: usize,
     pub subscriptions: BTreeMap<SubscriptionName, SubscriptionStats>,
 }
 
@@ -61,6 +65,8 @@ pub struct ProducerStats {
     pub client: ClientInfo,
     /// The id that the client gave it on its connection.
     pub client_id: u64,
+    /// As Pulsar spells it.
+    pub access_mode: &'static str,
     pub published: Traffic,
 }
 
@@ -71,6 +77,10 @@ pub struct SubscriptionStats {
     pub durable: bool,
     /// Unacknowledged entries. A batch counts once, as in Pulsar.
     pub backlog_entries: u64,
+    /// Those of them that are not due yet.
+    pub delayed_entries: u64,
+    /// Entries that TTL has dropped since the topic was loaded.
+    pub expired_entries: u64,
     pub backlog_bytes: u64,
     pub delivered: Traffic,
     pub ack_rate: f64,

@@ -125,7 +125,8 @@ impl Broker {
             if broker.if_loaded(&name).is_some() {
                 return Ok(());
             }
-            let topic = Topic::load(name, broker.0.context.clone()).await?;
+            let policy = broker.topic_policy(&name).await?;
+            let topic = Topic::load(name, broker.0.context.clone(), policy).await?;
             let trimmed = topic.trim().await;
             trimmed.and(topic.close(true).await)
         })

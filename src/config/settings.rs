@@ -125,6 +125,23 @@ settings! {
     /// How long after start-up the topics that no client has used are checked for consumed ledgers.
     "retentionCheckIntervalInSeconds" retention_check_interval_in_seconds: u32 = "120", 1..=MAX;
 
+    /// Deduplication forgets a producer name that has not been used for this long.
+    "brokerDeduplicationProducerInactivityTimeoutMinutes" broker_deduplication_producer_inactivity_timeout_minutes: u32 = "360", 1..=MAX;
+    /// Most producer names that deduplication remembers on one topic. The longest unused go first.
+    "brokerDeduplicationMaxNumberOfProducers" broker_deduplication_max_number_of_producers: u32 = "10000", 1..=20_000;
+    /// Run the transaction coordinator.
+    "transactionCoordinatorEnabled" transaction_coordinator_enabled: bool = "false";
+    /// Most open transactions on each coordinator. 0 is 100,000.
+    "maxActiveTransactionsPerCoordinator" max_active_transactions_per_coordinator: u32 = "0", 0..=100_000;
+    /// Keep messages without a key when compacting.
+    "topicCompactionRetainNullKey" topic_compaction_retain_null_key: bool = "false";
+    /// Memory for the keys of all running compactions. A topic with more keys takes several passes.
+    "compactionMemorySizeMB" compaction_memory_size_mb: u32 = "64", 1..=MAX;
+    /// Longest topic pattern that the broker matches. Clients filter by longer ones themselves.
+    "subscriptionPatternMaxLength" subscription_pattern_max_length: u32 = "50", 0..=10_000;
+    /// Serve non-persistent topics.
+    "enableNonPersistentTopics" enable_non_persistent_topics: bool = "true";
+
     /// Share of a disk in use at which its bookie turns read-only.
     "diskUsageThreshold" disk_usage_threshold: f64 = "0.95", 0.001..=0.999;
     /// Share of a disk in use at which consumed ledgers are deleted at once.

@@ -64,7 +64,6 @@ unsupported! {
     "the HAProxy protocol", FALSE => "haProxyProtocolEnabled" "webServiceHaProxyProtocolEnabled";
     "more than one listener", Off::Empty => "advertisedListeners" "bindAddresses";
     "deduplication", FALSE => "brokerDeduplicationEnabled";
-    "transactions", FALSE => "transactionCoordinatorEnabled";
     "schema validation", FALSE => "isSchemaValidationEnforced" "schemaValidationEnforced";
     "message expiry", Off::NoLimit => "ttlDurationDefaultInSeconds";
     "subscription expiry", Off::NoLimit => "subscriptionExpirationTimeMinutes";

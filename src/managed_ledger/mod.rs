@@ -5,6 +5,7 @@
 
 mod appender;
 mod cache;
+mod compacted;
 mod cursor;
 mod entry;
 mod ledgers;
@@ -18,11 +19,13 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
+pub use compacted::{CompactedWriter, Scan};
 pub use cursor::{AckSet, BatchBits, Cursor, SyncPoint};
 pub use entry::{Entry, NewEntry};
 pub use ledgers::Ledgers;
 pub use log::{LogEvent, ManagedLedger};
 pub use reads::Feed;
+pub use retention::RetentionLimits;
 pub use store::LogStore;
 
 use crate::{ledger::LedgerError, metadata::MetadataError, names::TopicName};

@@ -12,6 +12,13 @@ use crate::{
     names::{LedgerId, Position},
 };
 
+/// How much of what is consumed a topic keeps. `None` is no limit, and 0 in either keeps nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RetentionLimits {
+    pub time: Option<Duration>,
+    pub bytes: Option<u64>,
+}
+
 pub(super) struct Retention {
     /// `None` is for ever.
     time_ms: Option<u64>,

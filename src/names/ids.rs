@@ -50,6 +50,19 @@ impl Position {
     }
 }
 
+/// On the wire, the most and the least bits of a transaction's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TxnId {
+    pub coordinator: u64,
+    pub number: u64,
+}
+
+impl fmt::Display for TxnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "({},{})", self.coordinator, self.number)
+    }
+}
+
 /// Names a bookie in ledger metadata. It belongs to the bookie's data, not to an address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BookieId(pub Arc<str>);

@@ -6,5 +6,5 @@ mod ids;
 mod topic;
 
 pub use encoding::{form_decode, form_encode};
-pub use ids::{BookieId, EntryId, LedgerId, Position};
+pub use ids::{BookieId, EntryId, LedgerId, Position, TxnId};
 pub use topic::{NameError, NamespaceName, SubscriptionName, TopicName, check_entity_name};

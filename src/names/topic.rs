@@ -117,6 +117,10 @@ impl TopicName {
         &self.namespace
     }
 
+    pub fn is_persistent(&self) -> bool {
+        true
+    }
+
     pub fn local(&self) -> &str {
         &self.local
     }

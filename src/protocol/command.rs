@@ -88,6 +88,11 @@ commands! {
     NewTxn: CommandNewTxn,
     TcClientConnectRequest: CommandTcClientConnectRequest,
     WatchTopicList: CommandWatchTopicList,
+    WatchTopicListClose: CommandWatchTopicListClose,
+    AddPartitionToTxn: CommandAddPartitionToTxn,
+    AddSubscriptionToTxn: CommandAddSubscriptionToTxn,
+    EndTxn: CommandEndTxn,
+    AuthResponse: CommandAuthResponse,
 }
 
 // Only ever written.
@@ -96,6 +101,15 @@ wire_commands! {
     ConsumerStatsResponse: CommandConsumerStatsResponse,
     GetLastMessageIdResponse: CommandGetLastMessageIdResponse,
     GetTopicsOfNamespaceResponse: CommandGetTopicsOfNamespaceResponse,
+    AuthChallenge: CommandAuthChallenge,
+    ReachedEndOfTopic: CommandReachedEndOfTopic,
+    WatchTopicListSuccess: CommandWatchTopicListSuccess,
+    WatchTopicUpdate: CommandWatchTopicUpdate,
+    TcClientConnectResponse: CommandTcClientConnectResponse,
+    NewTxnResponse: CommandNewTxnResponse,
+    AddPartitionToTxnResponse: CommandAddPartitionToTxnResponse,
+    AddSubscriptionToTxnResponse: CommandAddSubscriptionToTxnResponse,
+    EndTxnResponse: CommandEndTxnResponse,
     GetSchemaResponse: CommandGetSchemaResponse,
     GetOrCreateSchemaResponse: CommandGetOrCreateSchemaResponse,
 }

@@ -13,8 +13,10 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at, timeout},
 };
 
+use super::listing::{self, Watchers};
 use super::{Door, consumers::ConsumerState, peer::Peer, producers::ProducerState, roster::Roster};
 use crate::{
+    auth::Caller,
     broker::{Broker, BrokerError, stats::ClientInfo},
     protocol::{
         BodyError, Command, FRAME_OVERHEAD_BYTES, Frame, FrameError, PROTOCOL_VERSION,
@@ -73,6 +75,8 @@ pub(super) struct Connection {
     pub broker: Broker,
     pub peer: Arc<Peer>,
     pub handshake: Handshake,
+    pub caller: Caller,
+    pub watchers: Watchers,
     pub producers: Roster<ProducerState>,
     pub consumers: Roster<ConsumerState>,
     /// Ids of the producers and consumers that have gathered something.
@@ -239,6 +243,7 @@ impl Connection {
             max_message_size: Some(config.max_message_size.cast_signed()),
             feature_flags: Some(FeatureFlags {
                 supports_get_partitioned_metadata_without_auto_creation: Some(true),
+                supports_topic_watchers: Some(listing::SUPPORTS_WATCHERS),
                 ..FeatureFlags::default()
             }),
         });
@@ -252,6 +257,8 @@ impl Connection {
                     && protocol_version >= 18
                     && flags.supports_broker_entry_metadata(),
             },
+            caller: Caller::default(),
+            watchers: Watchers::default(),
             producers: Roster::default(),
             consumers: Roster::default(),
             gathering_producers: Vec::new(),
@@ -313,7 +320,16 @@ impl Connection {
             Command::Lookup(request) => self.lookup(request),
             Command::PartitionedMetadata(request) => self.partitioned_metadata(request),
             Command::GetTopicsOfNamespace(request) => self.list_topics(request),
-            other => return self.refuse(&other),
+            Command::WatchTopicList(request) => self.watch_topics(request),
+            Command::WatchTopicListClose(request) => self.close_watcher(request),
+            Command::GetSchema(request) => self.get_schema(request),
+            Command::GetOrCreateSchema(request) => self.get_or_create_schema(request),
+            Command::TcClientConnectRequest(request) => self.connect_coordinator(request),
+            Command::NewTxn(request) => self.new_txn(request),
+            Command::AddPartitionToTxn(request) => self.add_partitions(request),
+            Command::AddSubscriptionToTxn(request) => self.add_subscriptions(request),
+            Command::EndTxn(request) => self.end_txn(request),
+            other => return Err(Fault::Unexpected(other.kind().as_str_name())),
         }
         Ok(())
     }

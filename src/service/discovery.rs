@@ -1,6 +1,5 @@
-//! Commands that need no producer or consumer: finding and listing topics, and the refusal of
-//! features that the broker lacks. Each fails through its own reply type, or the C++ client would
-//! not match the failure to its request.
+//! Finding a topic and its partitions. Each command fails through its own reply type, or the C++
+//! client would not match the failure to its request.
 
 use super::{
     connection::{Connection, Fault},
@@ -80,78 +79,4 @@ impl Connection {
             connection.peer.send(&response);
         });
     }
-
-    /// The list is not filtered by the request's pattern, and says so. Clients then filter it.
-    pub(super) fn list_topics(&mut self, request: proto::CommandGetTopicsOfNamespace) {
-        let (request_id, known_hash) = (request.request_id, request.topics_hash.clone());
-        self.after(
-            topics_of(self.broker.clone(), request),
-            move |connection, listed| {
-                let topics = match listed {
-                    Ok(topics) => topics,
-                    Err(error) => return connection.peer.answer(request_id, Err(error)),
-                };
-                let hash = format!("{:08x}", crc32c(topics.join(",").as_bytes()).swap_bytes());
-                let changed = known_hash.as_ref() != Some(&hash);
-                connection
-                    .peer
-                    .send(&proto::CommandGetTopicsOfNamespaceResponse {
-                        request_id,
-                        topics: if changed { topics } else { Vec::new() },
-                        filtered: Some(false),
-                        topics_hash: Some(hash),
-                        changed: Some(changed),
-                    });
-            },
-        );
-    }
-
-    /// Answers the commands that open a feature which the broker lacks. Any other command here is
-    /// one that only a broker sends, or that follows such an opening.
-    pub(super) fn refuse(&self, command: &Command) -> Result<(), Fault> {
-        let lacking = BrokerError::Unsupported;
-        match command {
-            Command::GetSchema(request) => self.peer.send(&proto::CommandGetSchemaResponse {
-                request_id: request.request_id,
-                error_code: Some(ServerError::TopicNotFound.into()),
-                error_message: Some("the topic has no schema".to_owned()),
-                ..Default::default()
-            }),
-            Command::GetOrCreateSchema(request) => {
-                self.peer.send(&proto::CommandGetOrCreateSchemaResponse {
-                    request_id: request.request_id,
-                    error_code: Some(ServerError::NotAllowedError.into()),
-                    error_message: Some(lacking("schemas").to_string()),
-                    schema_version: None,
-                });
-            }
-            Command::NewTxn(proto::CommandNewTxn { request_id, .. })
-            | Command::TcClientConnectRequest(proto::CommandTcClientConnectRequest {
-                request_id,
-                ..
-            }) => {
-                self.peer.answer(*request_id, Err(lacking("transactions")));
-            }
-            Command::WatchTopicList(request) => {
-                self.peer
-                    .answer(request.request_id, Err(lacking("topic list watchers")));
-            }
-            other => return Err(Fault::Unexpected(other.kind().as_str_name())),
-        }
-        Ok(())
-    }
-}
-
-/// Full names, sorted.
-async fn topics_of(
-    broker: Broker,
-    request: proto::CommandGetTopicsOfNamespace,
-) -> Result<Vec<String>, BrokerError> {
-    let topics = broker
-        .topics(&NamespaceName::parse(&request.namespace)?)
-        .await?;
-    let wanted = topics
-        .iter()
-        .filter(|_| request.mode() != Mode::NonPersistent);
-    Ok(wanted.map(TopicName::to_string).collect())
 }

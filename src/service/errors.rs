@@ -25,6 +25,21 @@ pub(super) fn code(error: &BrokerError) -> ServerError {
         BrokerError::ProducerConflict(_) => ServerError::ProducerBusy,
         BrokerError::InUse(_) | BrokerError::ConsumerConflict(_) => ServerError::ConsumerBusy,
         BrokerError::BadHashRanges(_) => ServerError::ConsumerAssignError,
+        BrokerError::Unauthenticated(_) => ServerError::AuthenticationError,
+        BrokerError::Forbidden(_) => ServerError::AuthorizationError,
+        BrokerError::IncompatibleSchema(_) | BrokerError::InvalidSchema(_) => {
+            ServerError::IncompatibleSchema
+        }
+        BrokerError::Fenced(_) => ServerError::ProducerFenced,
+        BrokerError::Terminated => ServerError::TopicTerminatedError,
+        BrokerError::OverQuota { hold: true } => ServerError::ProducerBlockedQuotaExceededError,
+        BrokerError::OverQuota { hold: false } => {
+            ServerError::ProducerBlockedQuotaExceededException
+        }
+        BrokerError::NoCoordinator(_) => ServerError::TransactionCoordinatorNotFound,
+        BrokerError::NoTransaction(_) => ServerError::TransactionNotFound,
+        BrokerError::TransactionState(_) => ServerError::InvalidTxnStatus,
+        BrokerError::TransactionConflict(_) => ServerError::TransactionConflict,
         BrokerError::Checksum => ServerError::ChecksumError,
         BrokerError::Unavailable(_) => ServerError::ServiceNotReady,
         BrokerError::DiskFull | BrokerError::Storage(_) => ServerError::PersistenceError,

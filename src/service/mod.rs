@@ -5,11 +5,14 @@ mod connection;
 mod consumers;
 mod discovery;
 mod errors;
+mod listing;
 mod outbox;
 mod peer;
 mod pending;
 mod producers;
 mod roster;
+mod schemas;
+mod transactions;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 

@@ -2,8 +2,13 @@
 
 mod brokers;
 mod clusters;
+mod compaction;
+mod grants;
 mod lookup;
+mod messages;
 mod namespaces;
+mod policies;
+mod schemas;
 mod subscriptions;
 mod tenants;
 mod topics;
@@ -24,6 +29,11 @@ pub fn all() -> Router<Broker> {
     Router::new()
         .merge(brokers::routes())
         .merge(clusters::routes())
+        .merge(policies::routes())
+        .merge(schemas::routes())
+        .merge(grants::routes())
+        .merge(messages::routes())
+        .merge(compaction::routes())
         .merge(lookup::routes())
         .merge(namespaces::routes())
         .merge(subscriptions::routes())

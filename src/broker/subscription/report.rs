@@ -37,6 +37,8 @@ impl Subscription {
             kind: self.last_kind,
             durable: self.is_durable(),
             backlog_entries: self.cursor.acks.backlog(ledgers),
+            delayed_entries: 0,
+            expired_entries: 0,
             backlog_bytes: ledgers.bytes_after(self.mark()),
             delivered: self.meters.delivered.traffic(now),
             ack_rate: self.meters.acked.traffic(now).message_rate,

@@ -4,9 +4,11 @@
 //! The mailbox has no limit of its own. Each request carries a `Hold` or a `Reply`, and a door
 //! stops reading from a client that has too many of those outstanding.
 
+mod admissions;
 mod clients;
 mod producers;
 mod request;
+mod seams;
 mod subscribing;
 mod task;
 #[cfg(test)]
@@ -14,9 +16,11 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
 use request::{CreateSubscription, Request};
 pub use request::{LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec};
+pub use seams::{CompactionStatus, Upkeep};
 use task::TopicTask;
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
@@ -27,6 +31,7 @@ use crate::{
     config::Config,
     managed_ledger::LogStore,
     names::{Position, SubscriptionName, TopicName},
+    policy::TopicPolicy,
 };
 
 /// What all topics of a broker share.
@@ -35,6 +40,7 @@ pub struct TopicContext {
     pub config: Arc<Config>,
     pub clock: Arc<dyn Clock>,
     pub logs: LogStore,
+    pub admissions: Arc<Admissions>,
 }
 
 #[derive(Clone)]
@@ -44,7 +50,11 @@ pub struct Topic {
 
 impl Topic {
     /// Recovers an existing topic and starts its task. A topic must be loaded once at a time.
-    pub async fn load(name: TopicName, context: TopicContext) -> Result<Self, BrokerError> {
+    pub async fn load(
+        name: TopicName,
+        context: TopicContext,
+        _policy: Arc<TopicPolicy>,
+    ) -> Result<Self, BrokerError> {
         let (log, cursors) = context.logs.open(&name).await?;
         let (mailbox, requests) = mpsc::unbounded_channel();
         let span = tracing::error_span!(parent: None, "topic", %name);

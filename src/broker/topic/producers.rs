@@ -197,6 +197,7 @@ impl Producers {
     pub fn stats(&self, now: Now) -> Vec<ProducerStats> {
         let report = |producer: &Attached| ProducerStats {
             client: producer.spec.client.clone(),
+            access_mode: "Shared",
             client_id: producer.spec.client_id,
             published: producer.published.traffic(now),
         };

@@ -347,6 +347,9 @@ impl TopicTask {
             backlog_bytes: self.slowest_mark().map_or(0, |it| ledgers.bytes_after(it)),
             last_publish_ms: self.producers.published.last_ms(),
             producers: self.producers.stats(now),
+            deduplication: false,
+            producer_epoch: None,
+            waiting_producers: 0,
             subscriptions: self.subscriptions.iter().map(report).collect(),
         }
     }

@@ -144,11 +144,14 @@ impl Fixture {
         let name = TopicName::parse("t").unwrap();
         let context = TopicContext {
             logs: log_store(&cluster, config.clone()),
-            config: Arc::new(config),
+            config: Arc::new(config.clone()),
+            admissions: Arc::default(),
             clock: Arc::new(TestClock::start()),
         };
         context.logs.create(&name).await.unwrap();
-        let topic = Topic::load(name, context).await.unwrap();
+        let topic = Topic::load(name, context, Arc::new(TopicPolicy::of_broker(&config)))
+            .await
+            .unwrap();
         let spec = ProducerSpec {
             client: ClientInfo::default(),
             client_id: 0,

@@ -1,0 +1,7 @@
+use axum::Router;
+
+use crate::broker::Broker;
+
+pub fn routes() -> Router<Broker> {
+    Router::new()
+}
