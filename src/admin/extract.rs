@@ -1,6 +1,7 @@
 //! Names, options and bodies of requests. Whatever is wrong with one is refused with its reason.
 //!
 //! A route spells its names `{cluster}`, `{tenant}`, `{namespace}`, `{topic}` and `{subscription}`.
+//! A topic is persistent unless the route has a `{domain}` that says otherwise.
 
 use axum::{
     body::to_bytes,
@@ -12,18 +13,29 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{error::Refusal, server::READ_TIME};
-use crate::names::{NamespaceName, SubscriptionName, TopicName, form_decode};
+use crate::names::{Domain, NamespaceName, SubscriptionName, TopicName, form_decode};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
 
 /// The path segment at `{name}` as it was sent. axum's own extractors decode it, which loses the
 /// difference between `+` and `%2B`.
-fn raw<'a>(parts: &'a Parts, name: &str) -> &'a str {
+fn segment<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
     let route = parts.extensions.get::<MatchedPath>();
     let route = route.map_or("", MatchedPath::as_str).split('/');
     let mut segments = route.zip(parts.uri.path().split('/'));
     let found = segments.find(|(slot, _)| *slot == name);
-    found.expect("the route has this name").1
+    found.map(|(_, sent)| sent)
+}
+
+fn raw<'a>(parts: &'a Parts, name: &str) -> &'a str {
+    segment(parts, name).expect("the route has this name")
+}
+
+/// `{domain}` also catches the resources that have no route of their own.
+fn domain(parts: &Parts) -> Result<Domain, Refusal> {
+    let unknown = || Refusal::unsupported(format!("{} {}", parts.method, parts.uri.path()));
+    let sent = segment(parts, "{domain}");
+    (sent.map_or(Some(Domain::Persistent), Domain::parse)).ok_or_else(unknown)
 }
 
 fn not_utf8(raw: &str) -> Refusal {
@@ -69,7 +81,10 @@ from_path! {
     ClusterPath(String) = |parts| decoded(parts, "{cluster}")?;
     TenantPath(String) = |parts| decoded(parts, "{tenant}")?;
     NamespacePath(NamespaceName) = |parts| namespace(parts)?;
-    TopicPath(TopicName) = |parts| TopicName::new(namespace(parts)?, &decoded(parts, "{topic}")?)?;
+    DomainPath(Domain) = |parts| domain(parts)?;
+    TopicPath(TopicName) = |parts| {
+        TopicName::in_domain(domain(parts)?, namespace(parts)?, &decoded(parts, "{topic}")?)?
+    };
     SubscriptionPath(SubscriptionName) = |parts| {
         let raw = raw(parts, "{subscription}");
         SubscriptionName::parse(&decode_subscription(raw).ok_or_else(|| not_utf8(raw))?)?

@@ -48,6 +48,13 @@ const TOPIC_SERIES: &[Series<TopicStats>] = &[
 
 const SUBSCRIPTION_SERIES: &[Series<SubscriptionStats>] = &[
     ("subscription_back_log", |it| it.backlog_entries as f64),
+    ("subscription_back_log_no_delayed", |it| {
+        it.backlog_entries.saturating_sub(it.delayed_entries) as f64
+    }),
+    ("subscription_delayed", |it| it.delayed_entries as f64),
+    ("subscription_total_msg_expired", |it| {
+        it.expired_entries as f64
+    }),
     ("subscription_consumers_count", |it| {
         it.consumers.len() as f64
     }),

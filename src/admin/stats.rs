@@ -36,7 +36,9 @@ pub fn topic(stats: &TopicStats, owner: &str, detail: Detail) -> Value {
         "publishers": Value::from_iter(publishers.map(publisher)),
         "subscriptions": Value::from_iter(subscriptions),
         "replication": {},
-        "deduplicationStatus": "Disabled",
+        "deduplicationStatus": if stats.deduplication { "Enabled" } else { "Disabled" },
+        "topicEpoch": stats.producer_epoch,
+        "waitingPublishers": stats.waiting_producers,
         "ownerBroker": owner,
     })
 }
@@ -60,7 +62,7 @@ fn publisher(stats: &ProducerStats) -> Value {
     let shown = json!({
         "producerName": stats.client.name,
         "producerId": stats.client_id.cast_signed(),
-        "accessMode": "Shared",
+        "accessMode": stats.access_mode,
         "msgRateIn": stats.published.message_rate,
         "msgThroughputIn": stats.published.byte_rate,
         "averageMsgSize": average_size(&stats.published),
@@ -78,7 +80,9 @@ fn subscription(stats: &SubscriptionStats, detail: Detail) -> Value {
         "replicated": false,
         "isReplicated": false,
         "msgBacklog": stats.backlog_entries,
-        "msgBacklogNoDelayed": stats.backlog_entries,
+        "msgBacklogNoDelayed": stats.backlog_entries.saturating_sub(stats.delayed_entries),
+        "msgDelayed": stats.delayed_entries,
+        "totalMsgExpired": stats.expired_entries,
         "backlogSize": stats.backlog_bytes,
         "msgRateOut": stats.delivered.message_rate,
         "msgThroughputOut": stats.delivered.byte_rate,
@@ -131,6 +135,9 @@ pub fn total(partitions: impl Iterator<Item = TopicStats>) -> TopicStats {
         sum.storage_bytes += stats.storage_bytes;
         sum.backlog_bytes += stats.backlog_bytes;
         sum.last_publish_ms = sum.last_publish_ms.max(stats.last_publish_ms);
+        sum.deduplication |= stats.deduplication;
+        sum.producer_epoch = sum.producer_epoch.max(stats.producer_epoch);
+        sum.waiting_producers += stats.waiting_producers;
         let add = |sum: &mut ProducerStats, it: ProducerStats| {
             add_traffic(&mut sum.published, it.published);
         };
@@ -173,6 +180,8 @@ fn add_clients<T>(
 fn add_subscription(sum: &mut SubscriptionStats, more: SubscriptionStats) {
     sum.kind = sum.kind.or(more.kind);
     sum.backlog_entries += more.backlog_entries;
+    sum.delayed_entries += more.delayed_entries;
+    sum.expired_entries += more.expired_entries;
     sum.backlog_bytes += more.backlog_bytes;
     add_traffic(&mut sum.delivered, more.delivered);
     sum.ack_rate += more.ack_rate;

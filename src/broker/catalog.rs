@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::BrokerError;
 use crate::{
     metadata::{Expect, MetadataError, MetadataStore, Version},
-    names::{NamespaceName, TopicName, form_encode},
+    names::{Domain, NamespaceName, TopicName, form_encode},
 };
 
 pub const CLUSTERS: &str = "/admin/clusters";
@@ -33,8 +33,8 @@ pub fn namespace_path(name: &NamespaceName) -> String {
     format!("{TENANTS}/{name}")
 }
 
-pub fn partitioned_folder(namespace: &NamespaceName) -> String {
-    format!("/admin/partitioned-topics/{namespace}/persistent")
+pub fn partitioned_folder(namespace: &NamespaceName, domain: Domain) -> String {
+    format!("/admin/partitioned-topics/{namespace}/{}", domain.as_str())
 }
 
 pub fn partitioned_path(topic: &TopicName) -> String {
@@ -42,8 +42,9 @@ pub fn partitioned_path(topic: &TopicName) -> String {
 }
 
 pub fn intent_path(topic: &TopicName) -> String {
-    let name = format!("{}/{}", topic.namespace(), topic.local());
-    format!("{INTENTS}/{}", form_encode(&name))
+    let name = topic.to_string();
+    let name = name.strip_prefix("persistent://").unwrap_or(&name);
+    format!("{INTENTS}/{}", form_encode(name))
 }
 
 /// Pulsar's `ClusterData`. We act on none of its fields, so it is kept as given.

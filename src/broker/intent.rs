@@ -78,7 +78,14 @@ pub async fn unfinished(catalog: &Catalog) -> Result<HashMap<TopicName, Intent>,
     let mut intents = HashMap::new();
     for child in catalog.children(INTENTS).await? {
         let topic = form_decode(&child)
-            .and_then(|name| TopicName::parse(&format!("persistent://{name}")).ok())
+            .and_then(|name| {
+                let scheme = if name.contains("://") {
+                    ""
+                } else {
+                    "persistent://"
+                };
+                TopicName::parse(&format!("{scheme}{name}")).ok()
+            })
             .ok_or_else(|| damaged(INTENTS, format!("{child} names no topic")))?;
         if let Some((intent, _)) = catalog.read_own(&intent_path(&topic)).await? {
             intents.insert(topic, intent);

@@ -11,6 +11,7 @@ mod compaction;
 mod error;
 mod health;
 mod intent;
+mod legacy;
 mod lifecycle;
 pub mod link;
 mod locks;

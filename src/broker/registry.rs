@@ -21,7 +21,7 @@ use super::{
 use crate::{
     config::TopicType,
     ledger::Space,
-    names::{NamespaceName, TopicName, form_decode},
+    names::{Domain, NamespaceName, TopicName, form_decode},
 };
 
 /// How many partitions of one topic are worked on at once.
@@ -203,12 +203,20 @@ impl Broker {
         Ok(self.without_deleted(names))
     }
 
+    /// Those of both domains, system topics included.
+    pub async fn all_topics(
+        &self,
+        namespace: &NamespaceName,
+    ) -> Result<Vec<TopicName>, BrokerError> {
+        self.topics(namespace).await
+    }
+
     pub async fn partitioned_topics(
         &self,
         namespace: &NamespaceName,
     ) -> Result<Vec<TopicName>, BrokerError> {
         self.check_namespace(namespace).await?;
-        let folder = partitioned_folder(namespace);
+        let folder = partitioned_folder(namespace, Domain::Persistent);
         let mut names = BTreeSet::new();
         for child in self.0.catalog.children(&folder).await? {
             let name = form_decode(&child)

@@ -206,7 +206,7 @@ impl Broker {
         if !self.0.catalog.exists(&path).await? {
             return Err(missing("tenant", tenant));
         }
-        let children = self.0.catalog.children(&path).await?;
+        let children = self.namespaces_below(&path).await?;
         let names = children.iter().map(|name| NamespaceName::new(tenant, name));
         let names: Result<_, _> = names.collect();
         names.map_err(|error| catalog::damaged(&path, error))
@@ -242,6 +242,7 @@ impl Broker {
                 let reason = format!("the allowedClusters of tenant {tenant} lack {local}");
                 return Err(BrokerError::Invalid(reason));
             }
+            broker.check_name_form(&name).await?;
             let (path, policies) = (namespace_path(&name), spec.into_policies(local)?);
             let created = broker.0.catalog.create(&path, &policies).await?;
             created
@@ -270,7 +271,7 @@ impl Broker {
     }
 
     async fn check_no_topics(&self, name: &NamespaceName) -> Result<(), BrokerError> {
-        match self.topics(name).await?.first() {
+        match self.all_topics(name).await?.first() {
             Some(topic) => Err(BrokerError::NotEmpty(format!(
                 "namespace {name} still has topics, such as {topic}"
             ))),

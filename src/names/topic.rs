@@ -9,7 +9,6 @@ use super::form_encode;
 const MAX_ENTITY_BYTES: usize = 255;
 /// Longest local topic name or subscription name, in bytes.
 const MAX_LOCAL_BYTES: usize = 1024;
-const SCHEME: &str = "persistent://";
 const PARTITION_INFIX: &str = "-partition-";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,14 +52,21 @@ pub fn check_entity_name(kind: &'static str, name: &str) -> Result<(), NameError
     }
 }
 
-/// `tenant/namespace`.
+/// `tenant/namespace`, or the legacy form `tenant/cluster/namespace`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NamespaceName(Arc<str>);
 
 impl NamespaceName {
+    /// `namespace` is all that follows the tenant, so a legacy one is `cluster/namespace`.
     pub fn new(tenant: &str, namespace: &str) -> Result<Self, NameError> {
         check_entity_name("tenant", tenant)?;
-        check_entity_name("namespace", namespace)?;
+        match namespace.split_once('/') {
+            Some((cluster, local)) => {
+                check_entity_name("cluster", cluster)?;
+                check_entity_name("namespace", local)?;
+            }
+            None => check_entity_name("namespace", namespace)?,
+        }
         Ok(Self(format!("{tenant}/{namespace}").into()))
     }
 
@@ -74,43 +80,91 @@ impl NamespaceName {
     pub fn tenant(&self) -> &str {
         self.0.split_once('/').map_or("", |(tenant, _)| tenant)
     }
+
+    /// Only a legacy name has one.
+    pub fn cluster(&self) -> Option<&str> {
+        let (_, rest) = self.0.split_once('/')?;
+        rest.split_once('/').map(|(cluster, _)| cluster)
+    }
 }
 
-/// A persistent topic or one partition of it. Displays as `persistent://tenant/namespace/local`.
+/// Whether a topic stores its messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Domain {
+    Persistent,
+    NonPersistent,
+}
+
+impl Domain {
+    pub const ALL: [Self; 2] = [Self::Persistent, Self::NonPersistent];
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.as_str() == text)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Persistent => "persistent",
+            Self::NonPersistent => "non-persistent",
+        }
+    }
+}
+
+/// A topic or one partition of it. Displays as `domain://namespace/local`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicName {
+    domain: Domain,
     namespace: NamespaceName,
     local: Arc<str>,
 }
 
 impl TopicName {
+    /// A persistent topic.
     pub fn new(namespace: NamespaceName, local: &str) -> Result<Self, NameError> {
+        Self::in_domain(Domain::Persistent, namespace, local)
+    }
+
+    pub fn in_domain(
+        domain: Domain,
+        namespace: NamespaceName,
+        local: &str,
+    ) -> Result<Self, NameError> {
         check_path_part("topic", local, MAX_LOCAL_BYTES)?;
         if local.contains('/') {
             return Err(invalid("topic", local, "it holds a slash"));
         }
-        let local = local.into();
-        Ok(Self { namespace, local })
+        Ok(Self {
+            domain,
+            namespace,
+            local: local.into(),
+        })
     }
 
-    /// Takes a full name, `tenant/namespace/topic`, or a bare name in `public/default`.
+    /// Takes a full name, `tenant/namespace/topic`, or a bare name in `public/default`. A legacy
+    /// name must be full.
     pub fn parse(name: &str) -> Result<Self, NameError> {
-        let (has_scheme, path) = match name.split_once("://") {
-            Some(("persistent", path)) => (true, path),
-            Some(("non-persistent", _)) => {
-                return Err(NameError::Unsupported("non-persistent topics"));
+        let (domain, path) = match name.split_once("://") {
+            Some((scheme, path)) => {
+                let reason = "its scheme is neither persistent:// nor non-persistent://";
+                let unknown = || invalid("topic", name, reason);
+                (Some(Domain::parse(scheme).ok_or_else(unknown)?), path)
             }
-            Some(_) => return Err(invalid("topic", name, "its scheme is not persistent://")),
-            None => (false, name),
+            None => (None, name),
         };
-        match path.splitn(4, '/').collect::<Vec<_>>()[..] {
-            [local] if !has_scheme => Self::new(NamespaceName::new("public", "default")?, local),
-            [tenant, namespace, local] => Self::new(NamespaceName::new(tenant, namespace)?, local),
-            [_, _, _, _] if has_scheme => Err(NameError::Unsupported(
-                "topic names with a cluster part (tenant/cluster/namespace/topic)",
-            )),
-            _ => Err(invalid("topic", name, "expected tenant/namespace/topic")),
-        }
+        let (namespace, local) = match path.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [local] if domain.is_none() => (NamespaceName::new("public", "default")?, local),
+            [tenant, namespace, local] => (NamespaceName::new(tenant, namespace)?, local),
+            [tenant, cluster, namespace, local] if domain.is_some() => {
+                let namespace = format!("{cluster}/{namespace}");
+                (NamespaceName::new(tenant, &namespace)?, local)
+            }
+            _ => return Err(invalid("topic", name, "expected tenant/namespace/topic")),
+        };
+        Self::in_domain(domain.unwrap_or(Domain::Persistent), namespace, local)
+    }
+
+    pub fn domain(&self) -> Domain {
+        self.domain
     }
 
     pub fn namespace(&self) -> &NamespaceName {
@@ -118,29 +172,37 @@ impl TopicName {
     }
 
     pub fn is_persistent(&self) -> bool {
-        true
+        self.domain == Domain::Persistent
+    }
+
+    /// Whether the broker keeps it for its own use. Lists leave such topics out.
+    pub fn is_system(&self) -> bool {
+        let prefixes = ["transaction_coordinator_assign", "__"];
+        &*self.namespace.0 == "pulsar/system"
+            && prefixes.iter().any(|it| self.local.starts_with(it))
     }
 
     pub fn local(&self) -> &str {
         &self.local
     }
 
-    /// `tenant/namespace/persistent/<encoded local name>`: the tail of this topic's metadata paths.
+    /// `<namespace>/<domain>/<encoded local name>`: the tail of this topic's metadata paths.
     pub fn storage_name(&self) -> String {
-        format!("{}/persistent/{}", self.namespace, form_encode(&self.local))
+        let (domain, local) = (self.domain.as_str(), form_encode(&self.local));
+        format!("{}/{domain}/{local}", self.namespace)
     }
 
     /// Fails only if the suffix makes the name too long.
     pub fn partition(&self, index: u32) -> Result<Self, NameError> {
         let local = format!("{}{PARTITION_INFIX}{index}", self.local);
-        Self::new(self.namespace.clone(), &local)
+        Self::in_domain(self.domain, self.namespace.clone(), &local)
     }
 
     /// The partitioned topic and the index, if this is spelled like one of its partitions.
     pub fn as_partition(&self) -> Option<(Self, u32)> {
         let (parent, digits) = self.local.rsplit_once(PARTITION_INFIX)?;
         let index = u32::try_from(digits.parse::<i32>().ok()?).ok()?;
-        let parent = Self::new(self.namespace.clone(), parent).ok()?;
+        let parent = Self::in_domain(self.domain, self.namespace.clone(), parent).ok()?;
         (index.to_string() == digits).then_some((parent, index))
     }
 }
@@ -168,7 +230,8 @@ impl fmt::Display for NamespaceName {
 
 impl fmt::Display for TopicName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{SCHEME}{}/{}", self.namespace, self.local)
+        let domain = self.domain.as_str();
+        write!(f, "{domain}://{}/{}", self.namespace, self.local)
     }
 }
 
@@ -194,6 +257,21 @@ mod tests {
     }
 
     #[test]
+    fn every_form_has_its_own_storage_name_and_partitions() {
+        for (full, stored) in [
+            ("persistent://a/b/t u", "a/b/persistent/t+u"),
+            ("non-persistent://a/b/t u", "a/b/non-persistent/t+u"),
+            ("persistent://a/c/b/t u", "a/c/b/persistent/t+u"),
+        ] {
+            let name = TopicName::parse(full).unwrap();
+            assert_eq!(name.storage_name(), stored);
+            let partition = name.partition(3).unwrap();
+            assert_eq!(partition.to_string(), format!("{full}-partition-3"));
+            assert_eq!(partition.as_partition(), Some((name, 3)));
+        }
+    }
+
+    #[test]
     fn names_that_could_not_work_everywhere_are_refused() {
         let long = "x".repeat(MAX_LOCAL_BYTES + 1);
         for name in [
@@ -206,6 +284,8 @@ mod tests {
             "persistent://t",
             "topic://a/b/t",
             "a/b/c/t",
+            "persistent://a/b/c/d/t",
+            "persistent://a/../c/t",
             &long,
         ] {
             let refusal = TopicName::parse(name);

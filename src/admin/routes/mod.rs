@@ -21,7 +21,7 @@ use axum::{
 use super::{error::Refusal, extract::Options};
 use crate::broker::Broker;
 
-const TOPIC: &str = "/admin/v2/persistent/{tenant}/{namespace}/{topic}";
+const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
 /// The first path segments under which Pulsar serves something.
 const PULSAR_ROOTS: [&str; 5] = ["admin", "lookup", "topics", "ws", "status.html"];
 
