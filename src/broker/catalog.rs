@@ -16,6 +16,7 @@ pub const CLUSTERS: &str = "/admin/clusters";
 pub const TENANTS: &str = "/admin/policies";
 pub const INTENTS: &str = "/geminga/intents";
 pub const SETUP: &str = "/geminga/setup";
+const TOPIC_POLICIES: &str = "/geminga/topic-policies";
 const RUNS: &str = "/counters/producer-name";
 
 /// The version of the records under `/geminga`.
@@ -45,6 +46,16 @@ pub fn intent_path(topic: &TopicName) -> String {
     let name = topic.to_string();
     let name = name.strip_prefix("persistent://").unwrap_or(&name);
     format!("{INTENTS}/{}", form_encode(name))
+}
+
+pub fn topic_policies_folder(namespace: &NamespaceName) -> String {
+    format!("{TOPIC_POLICIES}/{}", form_encode(&namespace.to_string()))
+}
+
+pub fn topic_policies_path(topic: &TopicName) -> String {
+    let folder = topic_policies_folder(topic.namespace());
+    let prefix = if topic.is_persistent() { "" } else { "non-" };
+    format!("{folder}/{prefix}persistent:{}", form_encode(topic.local()))
 }
 
 /// Pulsar's `ClusterData`. We act on none of its fields, so it is kept as given.

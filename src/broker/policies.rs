@@ -1,22 +1,230 @@
 //! Stored policies, and how they reach topics.
+//!
+//! A change holds its namespace or topic alone, and a load shares both. So a topic either loads with
+//! the new value or is told of it before the change returns, and a deleted topic takes none.
 
 use std::sync::Arc;
 
-use super::{Broker, BrokerError};
-use crate::{names::TopicName, policy::TopicPolicy};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Broker, BrokerError,
+    catalog::{FORMAT, namespace_path, topic_policies_folder, topic_policies_path},
+    lifecycle::for_all,
+    locks::Scope,
+    registry::{missing, whole_topic},
+};
+use crate::{
+    metadata::{Expect, MetadataError},
+    names::{NamespaceName, TopicName},
+    policy::{Layers, Policy, PolicyError, Record, TopicPolicy},
+};
+
+/// How often a namespace's node is read again when another writer has got in between.
+const WRITE_ATTEMPTS: usize = 64;
 
 /// What the broker keeps in memory for policies.
 #[derive(Default)]
 pub(super) struct PolicyState {}
 
+#[derive(Serialize, Deserialize)]
+struct TopicRecord {
+    format: u32,
+    policies: Record,
+}
+
+fn unreadable(owner: impl std::fmt::Display, error: PolicyError) -> BrokerError {
+    BrokerError::Storage(format!(
+        "the stored policies of {owner} cannot be read, and must be set again or removed: {error}"
+    ))
+}
+
+fn refused(error: PolicyError) -> BrokerError {
+    BrokerError::Invalid(error.to_string())
+}
+
 impl Broker {
     /// The policies in force on a topic or partition, which need not exist yet.
-    pub async fn topic_policy(&self, _topic: &TopicName) -> Result<Arc<TopicPolicy>, BrokerError> {
-        Ok(Arc::new(TopicPolicy::of_broker(self.config())))
+    pub async fn topic_policy(&self, topic: &TopicName) -> Result<Arc<TopicPolicy>, BrokerError> {
+        self.resolve_policy(topic).await
+    }
+
+    pub(super) async fn resolve_policy(
+        &self,
+        topic: &TopicName,
+    ) -> Result<Arc<TopicPolicy>, BrokerError> {
+        let resolved = self.read_layers(topic).await?.resolve(self.config());
+        Ok(Arc::new(resolved.map_err(|it| unreadable(topic, it))?))
+    }
+
+    async fn read_layers(&self, topic: &TopicName) -> Result<Layers, BrokerError> {
+        let path = topic_policies_path(&whole_topic(topic));
+        let stored = self.0.catalog.read_own::<TopicRecord>(&path).await?;
+        Ok(Layers {
+            namespace: self.policies(topic.namespace()).await?,
+            topic: stored.map(|(it, _)| it.policies).unwrap_or_default(),
+        })
+    }
+
+    /// What the namespace has set or, if `applied`, what holds for it.
+    pub async fn get_namespace_policy(
+        &self,
+        name: &NamespaceName,
+        policy: &Policy,
+        applied: bool,
+    ) -> Result<Option<Value>, BrokerError> {
+        let layers = Layers {
+            namespace: self.policies(name).await?,
+            topic: Record::new(),
+        };
+        let value = match applied {
+            true => layers.applied(policy, self.config()).map(Some),
+            false => policy.get_shared(&layers.namespace),
+        };
+        value.map_err(|error| unreadable(name, error))
+    }
+
+    /// What the topic has set or, if `applied`, what holds for it.
+    pub async fn get_topic_policy(
+        &self,
+        name: &TopicName,
+        policy: &Policy,
+        applied: bool,
+    ) -> Result<Option<Value>, BrokerError> {
+        check_whole(name)?;
+        self.kind(name).await?;
+        let layers = self.read_layers(name).await?;
+        let value = match applied {
+            true => layers.applied(policy, self.config()).map(Some),
+            false => policy.get(&layers.topic),
+        };
+        value.map_err(|error| unreadable(name, error))
+    }
+
+    /// `value` comes from `Policy::accept`.
+    pub async fn set_namespace_policy(
+        &self,
+        name: NamespaceName,
+        policy: &'static Policy,
+        value: Option<Value>,
+    ) -> Result<(), BrokerError> {
+        self.detach(|broker| async move {
+            let scope = Scope::Namespace(name.clone());
+            let _namespace = broker.0.locks.exclusive(scope).await;
+            let written = broker.write_namespace_policy(&name, policy, value).await;
+            // A write that reports a failure may still have been made.
+            let loaded = broker.loaded().into_iter().map(|(log, _)| log);
+            let logs = loaded.filter(|log| *log.namespace() == name);
+            broker.tell_loaded(logs.collect()).await;
+            written
+        })
+        .await
+    }
+
+    async fn write_namespace_policy(
+        &self,
+        name: &NamespaceName,
+        policy: &Policy,
+        value: Option<Value>,
+    ) -> Result<(), BrokerError> {
+        let path = namespace_path(name);
+        for _ in 0..WRITE_ATTEMPTS {
+            let (namespace, version) = self.read_namespace(name).await?;
+            let mut layers = Layers {
+                namespace,
+                topic: Record::new(),
+            };
+            policy.set(&mut layers.namespace, value.clone());
+            if value.is_some() {
+                layers.check_after_setting(policy).map_err(refused)?;
+            }
+            let expect = Expect::Version(version);
+            match self.0.catalog.write(&path, &layers.namespace, expect).await {
+                Err(MetadataError::Conflict(_)) => {}
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        Err(MetadataError::Conflict(path).into())
+    }
+
+    /// `value` comes from `Policy::accept`.
+    pub async fn set_topic_policy(
+        &self,
+        name: TopicName,
+        policy: &'static Policy,
+        value: Option<Value>,
+    ) -> Result<(), BrokerError> {
+        check_whole(&name)?;
+        self.detach(|broker| async move {
+            let _hold = broker.own(&name).await?;
+            let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
+            let (logs, sets) = (kind.logs(&name)?, value.is_some());
+            let mut layers = broker.read_layers(&name).await?;
+            policy.set(&mut layers.topic, value);
+            if sets {
+                layers.check_after_setting(policy).map_err(refused)?;
+            }
+            let written = broker.write_topic_policies(&name, layers.topic).await;
+            broker.tell_loaded(logs).await;
+            written
+        })
+        .await
+    }
+
+    /// The caller owns the topic, so there is no other writer.
+    async fn write_topic_policies(
+        &self,
+        name: &TopicName,
+        policies: Record,
+    ) -> Result<(), BrokerError> {
+        if policies.is_empty() {
+            return self.delete_policies(name).await;
+        }
+        let (format, path) = (FORMAT, topic_policies_path(name));
+        let record = TopicRecord { format, policies };
+        self.0.catalog.write(&path, &record, Expect::Any).await?;
+        Ok(())
+    }
+
+    /// The caller owns these topics or their namespace.
+    async fn tell_loaded(&self, logs: Vec<TopicName>) {
+        let tell = |log| async move {
+            let Some(topic) = self.if_loaded(&log) else {
+                return;
+            };
+            match self.resolve_policy(&log).await {
+                Ok(policy) => topic.set_policy(policy),
+                // Left running, it could delete what the new policy keeps.
+                Err(error) => {
+                    tracing::error!("unloading {log}: {error}");
+                    if let Err(error) = self.unload(&log, true).await {
+                        tracing::error!("cannot close {log}: {error}");
+                    }
+                }
+            }
+        };
+        for_all(logs, tell).await;
     }
 
     /// A step of deleting a whole topic. It may be repeated.
-    pub(super) async fn delete_policies(&self, _topic: &TopicName) -> Result<(), BrokerError> {
+    pub(super) async fn delete_policies(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        Ok(self.0.catalog.remove(&topic_policies_path(topic)).await?)
+    }
+
+    /// A step of deleting a namespace: a non-persistent topic can end without being deleted.
+    pub(super) async fn delete_policies_in(&self, name: &NamespaceName) -> Result<(), BrokerError> {
+        let folder = topic_policies_folder(name);
+        for child in self.0.catalog.children(&folder).await? {
+            self.0.catalog.remove(&format!("{folder}/{child}")).await?;
+        }
         Ok(())
     }
+}
+
+fn check_whole(name: &TopicName) -> Result<(), BrokerError> {
+    name.as_partition().map_or(Ok(()), |(topic, _)| {
+        let reason = format!("{name} is a partition: its policies are those of {topic}");
+        Err(BrokerError::Invalid(reason))
+    })
 }

@@ -26,6 +26,8 @@ pub struct NamespaceSpec {
     /// Overrides `bundles`.
     pub boundaries: Vec<u32>,
     pub properties: BTreeMap<String, String>,
+    /// Declared policies, already checked.
+    pub policies: Policies,
 }
 
 impl NamespaceSpec {
@@ -52,11 +54,13 @@ impl NamespaceSpec {
         boundaries.dedup();
         let spelled: Vec<_> = boundaries.iter().map(|at| format!("{at:#010x}")).collect();
         let bundles = json!({ "boundaries": spelled, "numBundles": spelled.len() - 1 });
-        Ok(Policies::from_iter([
+        let mut policies = self.policies;
+        policies.extend([
             ("replication_clusters".into(), json!([cluster])),
             ("bundles".into(), bundles),
             ("properties".into(), json!(self.properties)),
-        ]))
+        ]);
+        Ok(policies)
     }
 }
 
@@ -213,8 +217,15 @@ impl Broker {
     }
 
     pub async fn policies(&self, name: &NamespaceName) -> Result<Policies, BrokerError> {
+        Ok(self.read_namespace(name).await?.0)
+    }
+
+    pub(super) async fn read_namespace(
+        &self,
+        name: &NamespaceName,
+    ) -> Result<(Policies, Version), BrokerError> {
         let found = self.0.catalog.read(&namespace_path(name)).await?;
-        Ok(found.ok_or_else(|| missing("namespace", name))?.0)
+        found.ok_or_else(|| missing("namespace", name))
     }
 
     pub async fn check_namespace(&self, name: &NamespaceName) -> Result<(), BrokerError> {
@@ -264,6 +275,7 @@ impl Broker {
                     broker.roll_forward(&topic).await?;
                 }
             }
+            broker.delete_policies_in(&name).await?;
             let _turn = broker.0.tenancy.lock().await;
             Ok(broker.0.catalog.remove(&namespace_path(&name)).await?)
         })

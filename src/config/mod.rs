@@ -1,6 +1,7 @@
 //! Settings, under Pulsar's and BookKeeper's own keys.
 
 mod load;
+pub mod policy_names;
 mod properties;
 #[cfg(test)]
 mod reference;

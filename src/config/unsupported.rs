@@ -33,18 +33,11 @@ pub fn find(key: &str) -> Option<&'static Unsupported> {
 
 /// Values that Pulsar's stock `standalone.conf` has, and what Geminga does instead. They get a
 /// warning rather than a refusal, since nobody chose them.
-pub const OVERRIDDEN: &[(&str, &str, &str)] = &[
-    (
-        "journalSyncData",
-        "false",
-        "every write is fsynced before its receipt",
-    ),
-    (
-        "backlogQuotaDefaultLimitGB",
-        "10",
-        "only disk space limits a backlog",
-    ),
-];
+pub const OVERRIDDEN: &[(&str, &str, &str)] = &[(
+    "journalSyncData",
+    "false",
+    "every write is fsynced before its receipt",
+)];
 
 const FALSE: Off = Off::Is("false");
 
@@ -63,13 +56,8 @@ unsupported! {
     "requiring encrypted messages", FALSE => "encryptionRequireOnProducer";
     "the HAProxy protocol", FALSE => "haProxyProtocolEnabled" "webServiceHaProxyProtocolEnabled";
     "more than one listener", Off::Empty => "advertisedListeners" "bindAddresses";
-    "deduplication", FALSE => "brokerDeduplicationEnabled";
-    "schema validation", FALSE => "isSchemaValidationEnforced" "schemaValidationEnforced";
-    "message expiry", Off::NoLimit => "ttlDurationDefaultInSeconds";
-    "subscription expiry", Off::NoLimit => "subscriptionExpirationTimeMinutes";
-    "backlog quotas", Off::NoLimit =>
-        "backlogQuotaDefaultLimitBytes" "backlogQuotaDefaultLimitGB" "backlogQuotaDefaultLimitSecond";
-    "topic compaction", Off::NoLimit => "brokerServiceCompactionThresholdInBytes";
+    "leaving backlog quotas unchecked", Off::Is("true") => "backlogQuotaCheckEnabled";
+    "a limit on delivery delays", Off::NoLimit => "delayedDeliveryMaxDelayInMillis";
     "rate limits", Off::NoLimit =>
         "brokerPublisherThrottlingMaxMessageRate" "brokerPublisherThrottlingMaxByteRate"
         "maxPublishRatePerTopicInMessages" "maxPublishRatePerTopicInBytes"

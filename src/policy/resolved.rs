@@ -70,27 +70,30 @@ pub struct TopicPolicy {
 }
 
 impl TopicPolicy {
+    /// Where resolution starts. Every field is then overwritten by its policy.
+    pub(super) const BLANK: Self = Self {
+        retention: RetentionLimits {
+            time: None,
+            bytes: None,
+        },
+        message_ttl: None,
+        subscription_expiry: None,
+        backlog_bytes: None,
+        backlog_age: None,
+        delete_when_inactive: None,
+        deduplication: false,
+        delayed_delivery: false,
+        compaction_threshold: None,
+        schema: SchemaPolicy {
+            compatibility: Compatibility::Full,
+            auto_update: false,
+            validation_enforced: false,
+        },
+    };
+
     /// What the settings alone give.
     pub fn of_broker(config: &Config) -> Self {
-        let scaled = |value: i64, unit| u64::try_from(value).ok().map(|value| value * unit);
-        Self {
-            retention: RetentionLimits {
-                time: scaled(config.default_retention_time_in_minutes, 60).map(Duration::from_secs),
-                bytes: scaled(config.default_retention_size_in_mb, 1 << 20),
-            },
-            message_ttl: None,
-            subscription_expiry: None,
-            backlog_bytes: None,
-            backlog_age: None,
-            delete_when_inactive: None,
-            deduplication: false,
-            delayed_delivery: true,
-            compaction_threshold: None,
-            schema: SchemaPolicy {
-                compatibility: Compatibility::Full,
-                auto_update: true,
-                validation_enforced: false,
-            },
-        }
+        let resolved = super::Layers::default().resolve(config);
+        resolved.expect("settings give well-formed policies")
     }
 }

@@ -13,10 +13,12 @@ use crate::{
         extract::{Body, NamespacePath, Options, TenantPath},
     },
     broker::{Broker, NamespaceSpec, Policies},
+    policy::{Layers, POLICIES, PolicyError},
 };
 
+pub(super) const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
+
 pub fn routes() -> Router<Broker> {
-    const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
     Router::new()
         .route("/admin/v2/namespaces/{tenant}", get(list))
         .route(NAMESPACE, get(read).put(create).delete(delete))
@@ -43,13 +45,16 @@ async fn read(State(broker): State<Broker>, NamespacePath(name): NamespacePath) 
         "offload_threshold_in_seconds": -1,
         "publishMaxMessageRate": {},
         "replicatorDispatchRate": {},
-        "schema_compatibility_strategy": "UNDEFINED",
-        "schema_validation_enforced": false,
         "subscriptionDispatchRate": {},
         "subscription_auth_mode": "None",
         "subscription_types_enabled": [],
         "topicDispatchRate": {},
     });
+    for policy in POLICIES {
+        if let Some(blank) = policy.blank() {
+            shown[policy.key] = blank;
+        }
+    }
     for (key, value) in broker.policies(&name).await? {
         shown[key] = value;
     }
@@ -78,6 +83,7 @@ async fn create(
     Body(body): Body<NewNamespace>,
 ) -> Done {
     let mut body = body.unwrap_or_default();
+    let policies = take_declared(&mut body.other)?;
     body.other.retain(|key, value| !is_unset(key, value));
     if !body.other.is_empty() {
         let keys = Vec::from_iter(body.other.keys().cloned()).join(", ");
@@ -90,9 +96,21 @@ async fn create(
         bundles: bundles.num_bundles.unwrap_or_default(),
         boundaries: boundaries.collect::<Result<_, _>>()?,
         properties: body.properties.unwrap_or_default(),
+        policies,
     };
     broker.create_namespace(name, spec).await?;
     DONE
+}
+
+/// Moves the policies that we know out of a request's body.
+fn take_declared(body: &mut Policies) -> Result<Policies, PolicyError> {
+    let mut layers = Layers::default();
+    for policy in POLICIES {
+        policy.set(&mut layers.namespace, policy.get_shared(body)?);
+        policy.set(body, None);
+        layers.check_after_setting(policy)?;
+    }
+    Ok(layers.namespace)
 }
 
 fn boundary(text: String) -> Result<u32, Refusal> {
@@ -109,9 +127,6 @@ fn is_unset(key: &str, value: &Value) -> bool {
             "offload_threshold" => value == -1 || value == 0,
             "offload_threshold_in_seconds" => value == -1,
             "subscription_auth_mode" => value == "None",
-            "schema_compatibility_strategy" => value == "UNDEFINED",
-            "schema_auto_update_compatibility_strategy" => value == "Full",
-            "is_allow_auto_update_schema" => value == true,
             _ => value == false,
         }
 }
