@@ -106,6 +106,11 @@ impl Catalog {
         Self(store)
     }
 
+    /// For nodes that are not JSON.
+    pub fn store(&self) -> &dyn MetadataStore {
+        &*self.0
+    }
+
     pub async fn next_run(&self) -> Result<u64, MetadataError> {
         self.0.next_number(RUNS).await
     }

@@ -18,7 +18,7 @@ mod locks;
 mod meter;
 mod policies;
 mod registry;
-mod schema;
+pub mod schema;
 pub mod stats;
 pub mod subscription;
 mod sweeper;

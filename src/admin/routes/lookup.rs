@@ -1,16 +1,11 @@
 //! What messaging clients ask when their service URL is `http://`, beyond partitions and lists.
 
-use axum::{
-    Json, Router,
-    extract::State,
-    http::{HeaderMap, StatusCode},
-    routing::get,
-};
+use axum::{Json, Router, extract::State, http::HeaderMap, routing::get};
 use serde_json::{Value, json};
 
 use crate::{
     admin::{
-        error::{Refusal, Reply},
+        error::Reply,
         extract::{Options, TopicPath},
     },
     broker::Broker,
@@ -18,11 +13,7 @@ use crate::{
 
 pub fn routes() -> Router<Broker> {
     const LOOKUP: &str = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}";
-    const SCHEMA: &str = "/admin/v2/schemas/{tenant}/{namespace}/{topic}/schema";
-    Router::new()
-        .route(LOOKUP, get(lookup))
-        .route(SCHEMA, get(schema))
-        .route(&format!("{SCHEMA}/{{version}}"), get(schema))
+    Router::new().route(LOOKUP, get(lookup))
 }
 
 async fn lookup(
@@ -45,10 +36,4 @@ async fn lookup(
         // The C++ client takes an answer without this key for a malformed one.
         "brokerUrlTls": "",
     })))
-}
-
-/// Clients read 404 as "this topic has no schema", and fail on any other refusal.
-async fn schema(TopicPath(name): TopicPath) -> Refusal {
-    let reason = format!("schema of {name} not found: Geminga stores no schemas");
-    Refusal::new(StatusCode::NOT_FOUND, reason)
 }

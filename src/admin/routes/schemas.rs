@@ -1,7 +1,175 @@
-use axum::Router;
+//! The schema registry. Messaging clients read from it too when their service URL is `http://`,
+//! and take 404 for "this topic has no schema".
 
-use crate::broker::Broker;
+use std::collections::BTreeMap;
+
+use axum::{
+    Json, Router,
+    body::to_bytes,
+    extract::{FromRequest, Request, State},
+    http::{StatusCode, Uri},
+    routing::{get, post},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::{
+    admin::{
+        error::{Refusal, Reply},
+        extract::{Options, TopicPath},
+        server::READ_TIME,
+    },
+    broker::{
+        Broker, BrokerError,
+        schema::{MAX_SCHEMA_BYTES, SchemaVersion, key_value, type_name, type_named},
+    },
+    policy::Compatibility,
+    protocol::proto::{KeyValue, Schema, schema::Type},
+};
+
+/// Room for the largest schema with its quotes escaped.
+const MAX_BODY_BYTES: usize = 2 * MAX_SCHEMA_BYTES;
+/// Pulsar's number for no version.
+const NO_VERSION: i64 = -1;
 
 pub fn routes() -> Router<Broker> {
+    let path = |tail| format!("/admin/v2/schemas/{{tenant}}/{{namespace}}/{{topic}}/{tail}");
     Router::new()
+        .route(&path("schema"), get(latest).post(upload).delete(delete))
+        .route(&path("schema/{version}"), get(numbered))
+        .route(&path("schemas"), get(all))
+        .route(&path("compatibility"), post(test))
+        .route(&path("version"), post(find))
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    r#type: String,
+    schema: Option<String>,
+    properties: Option<BTreeMap<String, String>>,
+}
+
+/// The schema in a request's body, which may be larger than other routes allow.
+struct Posted(Schema);
+
+impl<S: Sync> FromRequest<S> for Posted {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let read = timeout(READ_TIME, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
+        let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long");
+        let bytes = read.map_err(slow)?.map_err(|error| {
+            let reason = format!("cannot read a body of up to {MAX_BODY_BYTES} bytes: {error}");
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
+        })?;
+        let payload: Payload = serde_json::from_slice(&bytes).map_err(|error| {
+            Refusal::bad_request(format!("the body is not a schema in JSON: {error}"))
+        })?;
+        let name = payload.r#type;
+        let invalid =
+            |why| BrokerError::InvalidSchema(format!("the {name:.200} schema is not valid: {why}"));
+        let kind = type_named(&name).ok_or_else(|| invalid("no such type is stored".into()))?;
+        let text = payload.schema.unwrap_or_default();
+        let properties = payload.properties.into_iter().flatten();
+        Ok(Self(Schema {
+            name: String::new(),
+            schema_data: match kind {
+                Type::KeyValue => key_value::from_json(&text).map_err(invalid)?,
+                _ => text.into_bytes(),
+            },
+            r#type: kind.into(),
+            properties: Vec::from_iter(properties.map(|(key, value)| KeyValue { key, value })),
+        }))
+    }
+}
+
+fn render(version: &SchemaVersion) -> Result<Value, Refusal> {
+    let schema = &version.schema;
+    let data = match schema.r#type() {
+        Type::KeyValue => key_value::to_json(schema).map_err(|why| {
+            BrokerError::Storage(format!(
+                "schema version {} is damaged: {why}",
+                version.number
+            ))
+        })?,
+        _ => String::from_utf8_lossy(&schema.schema_data).into_owned(),
+    };
+    let properties = schema.properties.iter().map(|it| (&it.key, &it.value));
+    Ok(json!({
+        "version": version.number,
+        "type": type_name(schema.r#type()),
+        "timestamp": version.created_ms,
+        "data": data,
+        "properties": BTreeMap::from_iter(properties),
+    }))
+}
+
+async fn latest(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    render(&*broker.schema(&name, None).await?).map(Json)
+}
+
+async fn numbered(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    uri: Uri,
+) -> Reply<Value> {
+    let number = uri.path().rsplit('/').next().and_then(|it| it.parse().ok());
+    let number = number.ok_or_else(|| Refusal::bad_request("a schema version is a number"))?;
+    render(&*broker.schema(&name, Some(number)).await?).map(Json)
+}
+
+async fn all(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    let versions = broker.schemas(&name).await?;
+    let versions: Result<Vec<_>, _> = versions.iter().map(|it| render(it)).collect();
+    Ok(Json(json!({ "getSchemaResponses": versions? })))
+}
+
+async fn upload(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    Posted(schema): Posted,
+) -> Reply<Value> {
+    let number = broker.upload_schema(&name, &schema).await?;
+    Ok(Json(json!({ "version": { "version": number } })))
+}
+
+async fn delete(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    options: Options,
+) -> Reply<Value> {
+    let number = broker.delete_schema(&name, options.flag("force")?).await?;
+    Ok(Json(json!({ "version": number.unwrap_or(NO_VERSION) })))
+}
+
+async fn test(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    Posted(schema): Posted,
+) -> Reply<Value> {
+    let (strategy, compatible) = broker.test_schema(&name, &schema).await?;
+    let strategy = match strategy {
+        Compatibility::AlwaysCompatible => "ALWAYS_COMPATIBLE",
+        Compatibility::AlwaysIncompatible => "ALWAYS_INCOMPATIBLE",
+        Compatibility::Backward => "BACKWARD",
+        Compatibility::Forward => "FORWARD",
+        Compatibility::Full => "FULL",
+        Compatibility::BackwardTransitive => "BACKWARD_TRANSITIVE",
+        Compatibility::ForwardTransitive => "FORWARD_TRANSITIVE",
+        Compatibility::FullTransitive => "FULL_TRANSITIVE",
+    };
+    Ok(Json(json!({
+        "compatibility": compatible,
+        "schemaCompatibilityStrategy": strategy,
+    })))
+}
+
+async fn find(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    Posted(schema): Posted,
+) -> Reply<Value> {
+    let number = broker.find_schema(&name, &schema).await?;
+    Ok(Json(json!({ "version": number.unwrap_or(NO_VERSION) })))
 }

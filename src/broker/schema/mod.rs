@@ -1,42 +1,367 @@
-//! The schema registry.
+//! The schema registry: one history of versions for each topic, shared by its partitions.
+//!
+//! A version's number is given out only once it is durable, and equal schemas get one number
+//! whoever races to register them. Nothing is read or started until a schema is first needed.
 
-use super::{Broker, BrokerError};
+mod avro;
+mod cache;
+mod definition;
+mod history;
+pub mod key_value;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use parking_lot::Mutex;
+
+pub use definition::{type_name, type_named};
+pub use history::{MAX_SCHEMA_BYTES, SchemaVersion, size};
+
+use super::{
+    Broker, BrokerError,
+    locks::{self, Locks, Scope},
+    registry::whole_topic,
+};
 use crate::{
-    names::TopicName,
+    names::{NamespaceName, TopicName},
+    policy::{Compatibility, SchemaPolicy},
     protocol::proto::{Schema, schema::Type},
 };
+use cache::Cache;
+use definition::Definition;
+use history::History;
+use store::Store;
 
 /// What the broker keeps in memory for schemas.
 #[derive(Default)]
-pub(super) struct SchemaState {}
+pub(super) struct SchemaState {
+    /// A history is loaded or changed only under its lock, which is taken after any topic's.
+    locks: Locks,
+    cache: Mutex<Cache>,
+    /// A search for unnamed ledgers has begun since the start, and since the last failed change.
+    swept: AtomicBool,
+}
+
+impl SchemaState {
+    fn suspect_orphans(&self) {
+        self.swept.store(false, Ordering::SeqCst);
+    }
+
+    async fn lock(&self, owner: &TopicName) -> locks::Exclusive {
+        self.locks.exclusive(Scope::Topic(owner.clone())).await
+    }
+}
+
+/// The name under which a topic's history is kept. As in Pulsar, it has no partition and no domain.
+fn owner(topic: &TopicName) -> Result<TopicName, BrokerError> {
+    let whole = whole_topic(topic);
+    Ok(TopicName::new(whole.namespace().clone(), whole.local())?)
+}
+
+fn incompatible(reason: &str) -> BrokerError {
+    BrokerError::IncompatibleSchema(reason.to_owned())
+}
+
+/// Parses and compares off the threads that move messages, since schemas can be large.
+async fn judge<T: Send + 'static>(
+    history: &Arc<History>,
+    schema: &Schema,
+    verdict: impl FnOnce(&History, &Definition) -> Result<T, BrokerError> + Send + 'static,
+) -> Result<T, BrokerError> {
+    let (history, schema) = (history.clone(), schema.clone());
+    let task = tokio::task::spawn_blocking(move || verdict(&history, &history::parse(&schema)?));
+    let aborted = |error| BrokerError::Unavailable(format!("the request was aborted: {error}"));
+    task.await.map_err(aborted)?
+}
 
 impl Broker {
     /// Checks or registers a producer's schema. Returns its version as the wire has it, or nothing.
     pub async fn admit_producer_schema(
         &self,
-        _topic: &TopicName,
+        topic: &TopicName,
         schema: Option<&Schema>,
     ) -> Result<Vec<u8>, BrokerError> {
-        match schema.filter(|it| it.r#type() != Type::None) {
-            Some(_) => Err(BrokerError::Unsupported("schemas")),
-            None => Ok(Vec::new()),
+        let policy = self.topic_policy(topic).await?.schema;
+        // Go sends its automatic types as negative numbers. Its bytes schema is the type NONE, whose
+        // version its consumers look up like any other.
+        if let Some(schema) = schema.filter(|it| it.r#type >= 0) {
+            let number = self.register(topic, schema, policy).await?;
+            return Ok(number.to_be_bytes().to_vec());
         }
+        if policy.validation_enforced && !self.history(topic).await?.0.is_empty() {
+            return Err(incompatible(
+                "the topic has a schema and enforces validation, so a producer needs a schema",
+            ));
+        }
+        Ok(Vec::new())
     }
 
     /// Checks a consumer's schema, or registers it on an idle topic that has none. The topic is loaded.
     pub async fn admit_consumer_schema(
         &self,
-        _topic: &TopicName,
+        topic: &TopicName,
         schema: Option<&Schema>,
     ) -> Result<(), BrokerError> {
-        match schema.filter(|it| ![Type::None, Type::AutoConsume].contains(&it.r#type())) {
-            Some(_) => Err(BrokerError::Unsupported("schemas")),
-            None => Ok(()),
+        use Compatibility as C;
+        let typeless = [Type::None, Type::AutoConsume];
+        let Some(schema) = schema.filter(|it| !typeless.contains(&it.r#type())) else {
+            return Ok(());
+        };
+        let policy = self.topic_policy(topic).await?.schema;
+        let mut history = self.history(topic).await?;
+        if history.0.is_empty() {
+            let stats = self.topic(topic, false).await?.stats().await?;
+            let idle = stats.producers.is_empty() && stats.storage_bytes == 0;
+            if idle && self.register_first(topic, schema, policy).await? {
+                return Ok(());
+            }
+            // Another client may have brought a schema meanwhile.
+            history = self.history(topic).await?;
+        }
+        let strategy = match policy.compatibility {
+            C::Forward | C::ForwardTransitive | C::Full => C::Backward,
+            other => other,
+        };
+        match &history.0[..] {
+            [] if strategy != C::AlwaysCompatible => Err(incompatible(
+                "the topic has producers or messages without a schema, so a consumer cannot have one",
+            )),
+            [.., latest]
+                if history.find_verbatim(schema) == Some(latest.number)
+                    && (strategy == C::Backward || history.0.len() == 1) =>
+            {
+                Ok(())
+            }
+            _ => judge(&history, schema, move |all, new| all.check(new, strategy)).await,
         }
     }
 
+    /// Adds a version on an operator's word, even where clients may not. The topic need not exist.
+    pub async fn upload_schema(
+        &self,
+        topic: &TopicName,
+        schema: &Schema,
+    ) -> Result<i64, BrokerError> {
+        let policy = SchemaPolicy {
+            auto_update: true,
+            ..self.topic_policy(topic).await?.schema
+        };
+        self.register(topic, schema, policy).await
+    }
+
+    /// The topic's strategy, and whether it would let `schema` be the next version.
+    pub async fn test_schema(
+        &self,
+        topic: &TopicName,
+        schema: &Schema,
+    ) -> Result<(Compatibility, bool), BrokerError> {
+        let strategy = self.topic_policy(topic).await?.schema.compatibility;
+        let verdict =
+            move |all: &History, new: &_| Ok((strategy, all.check(new, strategy).is_ok()));
+        judge(&self.history(topic).await?, schema, verdict).await
+    }
+
+    /// The number of the version that equals `schema`.
+    pub async fn find_schema(
+        &self,
+        topic: &TopicName,
+        schema: &Schema,
+    ) -> Result<Option<i64>, BrokerError> {
+        let history = self.history(topic).await?;
+        match history.find_verbatim(schema) {
+            Some(number) => Ok(Some(number)),
+            None => judge(&history, schema, |all, new| Ok(all.find(new))).await,
+        }
+    }
+
+    /// One version, or the latest.
+    pub async fn schema(
+        &self,
+        topic: &TopicName,
+        number: Option<i64>,
+    ) -> Result<Arc<SchemaVersion>, BrokerError> {
+        let history = self.history(topic).await?;
+        let wanted = |it: &&Arc<SchemaVersion>| number.is_none_or(|number| it.number == number);
+        history.0.iter().rfind(wanted).cloned().ok_or_else(|| {
+            let version = number.map(|number| format!(" of version {number}"));
+            let version = version.unwrap_or_default();
+            BrokerError::NotFound(format!("schema{version} not found on {topic}"))
+        })
+    }
+
+    /// Oldest first.
+    pub async fn schemas(&self, topic: &TopicName) -> Result<Vec<Arc<SchemaVersion>>, BrokerError> {
+        Ok(self.history(topic).await?.0.clone())
+    }
+
+    /// Deletes every version. Returns the number that the deletion has used up, unless `force`
+    /// makes numbers start again.
+    pub async fn delete_schema(
+        &self,
+        topic: &TopicName,
+        force: bool,
+    ) -> Result<Option<i64>, BrokerError> {
+        let owner = owner(topic)?;
+        self.detach(|broker| async move {
+            let _hold = broker.share(&owner).await?;
+            if force {
+                return broker.erase_history(&owner).await.map(|()| None);
+            }
+            let _lock = broker.0.schemas.lock(&owner).await;
+            let marked = Store(&broker).mark_deleted(&owner).await;
+            broker.after_change(&owner, &marked);
+            marked.map(Some)
+        })
+        .await
+    }
+
     /// A step of deleting a whole topic. It may be repeated.
-    pub(super) async fn delete_schemas(&self, _topic: &TopicName) -> Result<(), BrokerError> {
+    pub(super) async fn delete_schemas(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        let owner = owner(topic)?;
+        // The persistent topic of the same name needs the history to read what it has stored.
+        if !topic.is_persistent() && self.find(&owner).await?.is_some() {
+            return Ok(());
+        }
+        self.erase_history(&owner).await
+    }
+
+    /// A step of deleting a namespace, for schemas whose topics were never created. It may be
+    /// repeated.
+    pub(super) async fn delete_namespace_schemas(
+        &self,
+        namespace: &NamespaceName,
+    ) -> Result<(), BrokerError> {
+        for owner in Store(self).topics(namespace).await? {
+            self.erase_history(&owner).await?;
+        }
         Ok(())
+    }
+
+    async fn erase_history(&self, owner: &TopicName) -> Result<(), BrokerError> {
+        let _lock = self.0.schemas.lock(owner).await;
+        let erased = Store(self).erase(owner).await;
+        self.after_change(owner, &erased);
+        erased
+    }
+
+    async fn register(
+        &self,
+        topic: &TopicName,
+        schema: &Schema,
+        policy: SchemaPolicy,
+    ) -> Result<i64, BrokerError> {
+        if let Some(number) = self.find_schema(topic, schema).await? {
+            return Ok(number);
+        }
+        let (topic, owner, schema) = (topic.clone(), owner(topic)?, schema.clone());
+        self.detach(|broker| async move {
+            let _hold = broker.share(&topic).await?;
+            let _lock = broker.0.schemas.lock(&owner).await;
+            broker.add_version(&owner, schema, policy).await
+        })
+        .await
+    }
+
+    /// False, and nothing is added, if the topic has a schema by now.
+    async fn register_first(
+        &self,
+        topic: &TopicName,
+        schema: &Schema,
+        policy: SchemaPolicy,
+    ) -> Result<bool, BrokerError> {
+        let (topic, owner, schema) = (topic.clone(), owner(topic)?, schema.clone());
+        self.detach(|broker| async move {
+            let _hold = broker.share(&topic).await?;
+            let _lock = broker.0.schemas.lock(&owner).await;
+            let first = broker.locked_history(&owner).await?.0.is_empty();
+            if first {
+                broker.add_version(&owner, schema, policy).await?;
+            }
+            Ok(first)
+        })
+        .await
+    }
+
+    /// The caller holds the history's lock.
+    async fn add_version(
+        &self,
+        owner: &TopicName,
+        schema: Schema,
+        policy: SchemaPolicy,
+    ) -> Result<i64, BrokerError> {
+        let history = self.locked_history(owner).await?;
+        let known = judge(&history, &schema, move |all, new| match all.find(new) {
+            None if policy.auto_update => all.check(new, policy.compatibility).map(|()| None),
+            None => Err(incompatible(
+                "the schema is not registered, and schema auto updating is disabled",
+            )),
+            known => Ok(known),
+        });
+        if let Some(number) = known.await? {
+            return Ok(number);
+        }
+        history.check_room(&schema)?;
+        let added = Store(self).add(owner, schema).await;
+        self.after_change(owner, &added);
+        let (mut history, version) = (Arc::unwrap_or_clone(history), added?);
+        history.0.push(version.clone());
+        self.0.schemas.cache.lock().insert(owner, Arc::new(history));
+        Ok(version.number)
+    }
+
+    /// A change that failed may still have been made, or have left a ledger behind.
+    fn after_change<T>(&self, owner: &TopicName, outcome: &Result<T, BrokerError>) {
+        self.0.schemas.cache.lock().remove(owner);
+        match outcome {
+            Ok(_) => self.sweep_schema_ledgers(),
+            Err(_) => self.0.schemas.suspect_orphans(),
+        }
+    }
+
+    async fn history(&self, topic: &TopicName) -> Result<Arc<History>, BrokerError> {
+        let owner = owner(topic)?;
+        if let Some(history) = self.0.schemas.cache.lock().get(&owner) {
+            return Ok(history);
+        }
+        let _lock = self.0.schemas.lock(&owner).await;
+        self.locked_history(&owner).await
+    }
+
+    async fn locked_history(&self, owner: &TopicName) -> Result<Arc<History>, BrokerError> {
+        if let Some(history) = self.0.schemas.cache.lock().get(owner) {
+            return Ok(history);
+        }
+        let history = Arc::new(Store(self).load(owner).await?);
+        self.0.schemas.cache.lock().insert(owner, history.clone());
+        Ok(history)
+    }
+
+    /// Deletes, in the background, ledgers that a crash or a failed change left unnamed.
+    fn sweep_schema_ledgers(&self) {
+        if self.0.schemas.swept.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        let sweep = |broker: Self| async move {
+            for (owner, ledgers) in Store(&broker).all_ledgers().await? {
+                broker.check_running()?;
+                let _lock = broker.0.schemas.lock(&owner).await;
+                Store(&broker).discard_unnamed(&owner, ledgers).await?;
+            }
+            Ok(())
+        };
+        let broker = self.clone();
+        tokio::spawn(async move {
+            if let Err(error) = broker.detach(sweep).await
+                && broker.check_running().is_ok()
+            {
+                tracing::warn!("cannot look for unused schema ledgers: {error}");
+                broker.0.schemas.suspect_orphans();
+            }
+        });
     }
 }
