@@ -2,7 +2,7 @@
 
 use axum::{
     Json,
-    http::StatusCode,
+    http::{StatusCode, header::WWW_AUTHENTICATE},
     response::{IntoResponse, Response},
 };
 use serde_json::json;
@@ -40,7 +40,11 @@ impl IntoResponse for Refusal {
         if self.status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::warn!("an admin request failed: {}", self.reason);
         }
-        (self.status, Json(json!({ "reason": self.reason }))).into_response()
+        // Not Basic, for which a browser would ask for a password and then send it unasked.
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let body = Json(json!({ "reason": self.reason }));
+        (self.status, challenge, body).into_response()
     }
 }
 

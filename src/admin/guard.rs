@@ -1,31 +1,85 @@
-//! Keeps web pages from changing the broker through their visitor's browser. Other clients send
-//! none of the headers that this looks at.
+//! What every request passes before its body is read: who the caller is, whether it may use the
+//! route, and that it is no web page that changes the broker through its visitor's browser.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
+    Extension,
     extract::{Request, State},
     http::{
         HeaderMap, StatusCode,
-        header::{HOST, ORIGIN},
+        header::{AUTHORIZATION, HOST, ORIGIN},
         uri::Authority,
     },
     middleware::Next,
     response::Response,
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 
-use super::error::Refusal;
-use crate::{broker::Broker, config::Config};
+use super::{
+    error::Refusal,
+    permission::{self, Need},
+};
+use crate::{
+    auth::{Authenticator, Caller, Origin, Rejection},
+    broker::Broker,
+    config::Config,
+};
 
 pub async fn check(
-    State(broker): State<Broker>,
+    State((broker, authenticator)): State<(Broker, Arc<Authenticator>)>,
+    Extension(origin): Extension<Arc<Origin>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    if !request.method().is_safe() {
-        check_origin(request.headers(), broker.config())?;
+    let (mut parts, body) = request.into_parts();
+    if !parts.method.is_safe() {
+        check_origin(&parts.headers, broker.config())?;
     }
-    Ok(next.run(request).await)
+    let route = permission::route_of(&parts);
+    let need = match permission::need(&parts.method, route, parts.uri.path()) {
+        Need::Nothing if route == "/metrics" && broker.config().authenticate_metrics_endpoint => {
+            Need::AnyRole
+        }
+        need => need,
+    };
+    if need != Need::Nothing && authenticator.is_enabled() {
+        let now_ms = broker.clock().now_ms();
+        let caller = identify(&authenticator, &parts.headers, &origin, now_ms).map_err(|why| {
+            tracing::warn!("refusing a request from {}: {why}", origin.address);
+            Refusal::new(StatusCode::UNAUTHORIZED, why.to_string())
+        })?;
+        permission::check(&broker, &caller, need, &mut parts).await?;
+    }
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+/// A header counts before a certificate, which may be there only to get through the handshake.
+fn identify(
+    authenticator: &Authenticator,
+    headers: &HeaderMap,
+    origin: &Origin,
+    now_ms: u64,
+) -> Result<Caller, Rejection> {
+    if headers.contains_key("x-original-principal") {
+        return Err(Rejection::FORWARDED);
+    }
+    let header = headers.get(AUTHORIZATION).map(|it| it.as_bytes());
+    let header = String::from_utf8_lossy(header.unwrap_or_default());
+    let (scheme, text) = header.split_once(' ').unwrap_or((&header, ""));
+    let offers = |name, method| {
+        scheme.eq_ignore_ascii_case(name) && authenticator.provider(method).is_some()
+    };
+    let (method, data) = if offers("Bearer", "token") {
+        ("token", text.into())
+    } else if offers("Basic", "basic") {
+        ("basic", STANDARD.decode(text.trim()).unwrap_or_default())
+    } else if origin.has_certificate() {
+        ("tls", Vec::new())
+    } else {
+        ("none", Vec::new())
+    };
+    authenticator.authenticate(method, &data, origin, now_ms)
 }
 
 /// A GET route that changes something must call this itself.

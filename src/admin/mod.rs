@@ -5,19 +5,25 @@ mod error;
 mod extract;
 mod guard;
 mod metrics;
+mod permission;
 mod routes;
 mod server;
 mod stats;
 
+use std::sync::Arc;
+
 use axum::middleware;
-use tokio::net::TcpListener;
 
 pub use self::metrics::Metrics;
-use crate::broker::Broker;
+use crate::{
+    auth::{Authenticator, Entrances},
+    broker::Broker,
+};
 
 /// Serves until `stop` resolves, then gives the requests under way a few seconds to finish.
 pub async fn serve(
-    listener: TcpListener,
+    entrances: Entrances,
+    authenticator: Arc<Authenticator>,
     broker: Broker,
     metrics: Metrics,
     stop: impl Future<Output = ()> + Send + 'static,
@@ -26,10 +32,13 @@ pub async fn serve(
         .merge(metrics.clone().routes())
         .fallback(routes::unknown)
         .method_not_allowed_fallback(routes::unknown)
-        .layer(middleware::from_fn_with_state(broker.clone(), guard::check))
+        .layer(middleware::from_fn_with_state(
+            (broker.clone(), authenticator),
+            guard::check,
+        ))
         .with_state(broker);
     tokio::select! {
-        () = server::run(listener, router, stop) => {}
+        () = server::run(entrances, router, stop) => {}
         () = metrics.keep_up() => {}
     }
 }

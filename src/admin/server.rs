@@ -1,6 +1,6 @@
 //! HTTP connections: how many, how slow, and how they end.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::{Router, http::Uri};
 use hyper::{
@@ -14,11 +14,13 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
-    net::{TcpListener, TcpStream},
+    io::{AsyncRead, AsyncWrite},
     sync::watch,
     task::JoinSet,
     time::{sleep, timeout},
 };
+
+use crate::auth::{Arrival, Entrances, Origin, Stream};
 
 /// Further connections wait in the listen queue.
 const MAX_CONNECTIONS: usize = 1024;
@@ -30,7 +32,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
-pub async fn run(listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
+pub async fn run(mut entrances: Entrances, router: Router, stop: impl Future<Output = ()>) {
     let mut stop = pin!(stop);
     let (running, stopped) = watch::channel(());
     let mut connections = JoinSet::new();
@@ -38,9 +40,9 @@ pub async fn run(listener: TcpListener, router: Router, stop: impl Future<Output
         tokio::select! {
             () = &mut stop => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((socket, _)) => {
-                    connections.spawn(converse(socket, router.clone(), stopped.clone()));
+            accepted = entrances.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok(arrival) => {
+                    connections.spawn(welcome(arrival, router.clone(), stopped.clone()));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -49,17 +51,35 @@ pub async fn run(listener: TcpListener, router: Router, stop: impl Future<Output
             },
         }
     }
-    drop((listener, running));
+    drop((entrances, running));
     let _ = timeout(DRAIN_TIME, connections.join_all()).await;
 }
 
-async fn converse(socket: TcpStream, router: Router, mut stopped: watch::Receiver<()>) {
-    let _ = socket.set_nodelay(true);
+async fn welcome(arrival: Arrival, router: Router, mut stopped: watch::Receiver<()>) {
+    let opened = tokio::select! {
+        opened = arrival.open() => opened,
+        _ = stopped.changed() => None,
+    };
+    match opened {
+        Some((Stream::Plain(socket), origin)) => converse(socket, origin, router, stopped).await,
+        Some((Stream::Tls(socket), origin)) => converse(socket, origin, router, stopped).await,
+        None => {}
+    }
+}
+
+async fn converse(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    origin: Origin,
+    router: Router,
+    mut stopped: watch::Receiver<()>,
+) {
+    let origin = Arc::new(origin);
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         if let Some(uri) = without_trailing_slash(request.uri()) {
             *request.uri_mut() = uri;
         }
+        request.extensions_mut().insert(origin.clone());
         router.call(request)
     });
     let connection = http1::Builder::new()

@@ -21,6 +21,10 @@ struct Setup {
     cluster: String,
     service_url: String,
     broker_service_url: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    service_url_tls: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    broker_service_url_tls: String,
 }
 
 pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Lookup) -> Result<(), BrokerError> {
@@ -30,6 +34,8 @@ pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Lookup) -> Result<(
         cluster: cluster.to_owned(),
         service_url: own.http_url.clone(),
         broker_service_url: own.broker_url.clone(),
+        service_url_tls: own.http_url_tls.clone(),
+        broker_service_url_tls: own.broker_url_tls.clone(),
     };
     let expect = match catalog.read_own::<Setup>(SETUP).await? {
         Some((last, _)) if last == setup => return Ok(()),
@@ -64,9 +70,17 @@ async fn advertise(catalog: &Catalog, setup: &Setup) -> Result<(), BrokerError> 
         Some((cluster, version)) => (cluster, Expect::Version(version)),
         None => (Cluster::new(), Expect::Absent),
     };
-    cluster.insert("serviceUrl".into(), setup.service_url.as_str().into());
-    let broker_url = setup.broker_service_url.as_str();
-    cluster.insert("brokerServiceUrl".into(), broker_url.into());
+    for (field, url) in [
+        ("serviceUrl", &setup.service_url),
+        ("serviceUrlTls", &setup.service_url_tls),
+        ("brokerServiceUrl", &setup.broker_service_url),
+        ("brokerServiceUrlTls", &setup.broker_service_url_tls),
+    ] {
+        match url.as_str() {
+            "" => cluster.remove(field),
+            url => cluster.insert(field.into(), url.into()),
+        };
+    }
     catalog.write(&path, &cluster, expect).await?;
     Ok(())
 }

@@ -40,7 +40,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-pub use access::Access;
+pub use access::{Access, Action, Grants};
 pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;

@@ -68,10 +68,9 @@ pub fn run(options: &Options) -> Result<(), Failure> {
             tracing::warn!("{warning}");
         }
         tracing::info!(
-            "Geminga {} is ready on pulsar://{} and http://{} with its data in {}",
+            "Geminga {} is ready on {} with its data in {}",
             env!("CARGO_PKG_VERSION"),
-            running.node.broker_address,
-            running.node.web_address,
+            running.node.urls().join(" and "),
             options.data_dir.display(),
         );
         let failure = tokio::select! {

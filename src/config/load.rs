@@ -6,13 +6,15 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read},
-    net::IpAddr,
     path::Path,
 };
 
 use super::{
-    Config, DECLARATIONS, properties,
+    Config, DECLARATIONS, Scheme,
+    listeners::Host,
+    properties,
     unsupported::{self, OVERRIDDEN, UNSUPPORTED},
+    value::Value,
 };
 use crate::names::check_entity_name;
 
@@ -74,6 +76,24 @@ impl Sources<'_> {
                 return Err(refuse("expected true or false".to_owned()));
             }
         }
+        // This is how Pulsar is told to speak nothing but TLS.
+        let is_emptied = |key| {
+            merged
+                .0
+                .get(key)
+                .is_some_and(|it: &Given| it.value.is_empty())
+        };
+        let has_tls = config
+            .broker_service_port_tls
+            .or(config.web_service_port_tls)
+            .is_some()
+            || config.bind_addresses.iter().any(|it| it.scheme.is_tls());
+        config
+            .broker_service_port
+            .take_if(|_| has_tls && is_emptied("brokerServicePort"));
+        config
+            .web_service_port
+            .take_if(|_| has_tls && is_emptied("webServicePort"));
         merged.check(&config)?;
         warnings.extend(summarize(&unknown));
         Ok((config, warnings))
@@ -140,13 +160,33 @@ impl Merged {
             let why = "expected a name of up to 255 letters, digits and - _ = : .";
             return refuse("clusterName", why);
         }
-        if !config.advertised_address.as_deref().is_none_or(is_host) {
+        if config
+            .advertised_address
+            .as_deref()
+            .is_some_and(|it| Host::parse(it).is_err())
+        {
             let why = "expected a host name or IP address, without scheme or port";
             return refuse("advertisedAddress", why);
         }
-        if config.web_service_port == config.broker_service_port && config.web_service_port != 0 {
-            let why = format!("must differ from {}", self.describe("brokerServicePort"));
-            return refuse("webServicePort", &why);
+        for (index, scheme) in Scheme::ALL.into_iter().enumerate() {
+            let port = config.port(scheme).filter(|&port| port != 0);
+            let mut earlier = Scheme::ALL[..index].iter();
+            if let Some(other) = earlier.find(|&&it| port.is_some() && config.port(it) == port) {
+                let why = format!("must differ from {}", self.describe(other.port_key()));
+                return refuse(scheme.port_key(), &why);
+            }
+        }
+        if let Err((key, why)) = config.check_listeners() {
+            return refuse(key, &why);
+        }
+        if config.authorization_enabled && !config.authentication_enabled {
+            return refuse("authorizationEnabled", "needs authenticationEnabled=true");
+        }
+        if config.authentication_enabled
+            && config.authentication_providers.is_empty()
+            && config.anonymous_user_role.is_none()
+        {
+            return refuse("authenticationEnabled", "needs authenticationProviders");
         }
         let number = |value: Option<u32>| value.map(f64::from);
         let ensemble = (
@@ -193,11 +233,6 @@ impl Merged {
         }
         Ok(())
     }
-}
-
-fn is_host(text: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    text.parse::<IpAddr>().is_ok() || (text.len() <= 253 && text.chars().all(allowed))
 }
 
 fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
@@ -310,7 +345,7 @@ mod tests {
         assert_eq!(config.cluster_name, "file");
         assert_eq!(
             (config.web_service_port, config.broker_service_port),
-            (2, 4)
+            (Some(2), Some(4))
         );
         assert_eq!(config.max_message_size, default.max_message_size);
         assert_eq!(
@@ -341,10 +376,43 @@ mod tests {
             (&["colour=red"], "--set colour: unknown setting; `geminga"),
             (
                 &["authenticationEnabled=TRUE"],
-                "not support authentication",
+                "needs authenticationProviders",
             ),
-            (&["authorizationEnabled=yes"], "not support authorization"),
-            (&["brokerServicePortTls=6651"], "not support TLS"),
+            (
+                &["authorizationEnabled=true"],
+                "needs authenticationEnabled",
+            ),
+            (
+                &["authenticationProviders=a.Sasl"],
+                "not support \"a.Sasl\"",
+            ),
+            (
+                &["authorizationProvider=a.B"],
+                "other authorization providers",
+            ),
+            (&["proxyRoles=proxy"], "forwarded by a proxy"),
+            (&["tlsAllowInsecureConnection=true"], "unverified client"),
+            (&["tlsEnabled=true"], "needs brokerServicePortTls"),
+            (&["webServicePortTls=8080"], "differ from webServicePort"),
+            (
+                &["advertisedListeners=pulsar://a:1"],
+                "name:scheme://host:port",
+            ),
+            (
+                &["advertisedListeners=a:http://a:1,a:http://b:1"],
+                "two http",
+            ),
+            (
+                &["bindAddresses=a:pulsar://127.0.0.1:1"],
+                "no listener \"a\"",
+            ),
+            (
+                &[
+                    "advertisedListeners=a:pulsar://a:1",
+                    "internalListenerName=b",
+                ],
+                "no listener \"b\"",
+            ),
             (&["ttlDurationDefaultInSeconds=5"], "message expiry"),
             (&["backlogQuotaDefaultLimitGB=0.5"], "backlog quotas"),
             (&["metadataStoreUrl=zk:a:2181"], "external metadata store"),

@@ -1,5 +1,6 @@
 //! Settings, under Pulsar's and BookKeeper's own keys.
 
+mod listeners;
 mod load;
 pub mod policy_names;
 mod properties;
@@ -9,6 +10,7 @@ mod settings;
 mod unsupported;
 mod value;
 
+pub use listeners::Scheme;
 pub use load::Sources;
 pub use settings::{Config, DECLARATIONS, Declaration};
-pub use value::{Digest, TopicType};
+pub use value::{Digest, Provider, TopicType};

@@ -49,13 +49,15 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    "authentication", FALSE => "authenticationEnabled";
-    "authorization", FALSE => "authorizationEnabled";
-    "TLS", Off::Empty => "brokerServicePortTls" "webServicePortTls";
-    "TLS", FALSE => "tlsEnabled" "tlsRequireTrustedClientCertOnConnect";
+    "unverified client certificates", FALSE => "tlsAllowInsecureConnection";
+    "Java key stores", FALSE => "tlsEnabledWithKeyStore";
+    "roles forwarded by a proxy", Off::Empty => "proxyRoles";
+    "wildcards in roles", FALSE => "authorizationAllowWildcardsMatching";
+    "a prefix on token settings", Off::Empty => "tokenSettingPrefix";
+    "other authorization providers", Off::Is("org.apache.pulsar.broker.authorization.PulsarAuthorizationProvider") =>
+        "authorizationProvider";
     "requiring encrypted messages", FALSE => "encryptionRequireOnProducer";
     "the HAProxy protocol", FALSE => "haProxyProtocolEnabled" "webServiceHaProxyProtocolEnabled";
-    "more than one listener", Off::Empty => "advertisedListeners" "bindAddresses";
     "leaving backlog quotas unchecked", Off::Is("true") => "backlogQuotaCheckEnabled";
     "a limit on delivery delays", Off::NoLimit => "delayedDeliveryMaxDelayInMillis";
     "rate limits", Off::NoLimit =>

@@ -1,6 +1,9 @@
 //! The types that settings have, and how each is spelled.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
 
 pub trait Value: Sized {
     /// On failure, says what was expected.
@@ -53,6 +56,58 @@ impl Value for String {
 impl<T: Value> Value for Option<T> {
     fn parse(text: &str) -> Result<Self, String> {
         (!text.is_empty()).then(|| T::parse(text)).transpose()
+    }
+}
+
+/// Separated by commas.
+impl<T: Value> Value for Vec<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let items = text.split(',').map(str::trim);
+        items.filter(|it| !it.is_empty()).map(T::parse).collect()
+    }
+}
+
+/// Any text parses, so no message about a bad value can repeat it.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Value for Secret {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// A way to authenticate, spelled as the name of Pulsar's class for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    Tls,
+    Token,
+    Basic,
+}
+
+impl Value for Provider {
+    fn parse(text: &str) -> Result<Self, String> {
+        const CLASS: &str = "org.apache.pulsar.broker.authentication.AuthenticationProvider";
+        match text.strip_prefix(CLASS) {
+            Some("Tls") => Ok(Self::Tls),
+            Some("Token") => Ok(Self::Token),
+            Some("Basic") => Ok(Self::Basic),
+            _ => Err(format!(
+                "{CLASS}Tls, ...Token or ...Basic; Geminga does not support {text:.200?}"
+            )),
+        }
     }
 }
 

@@ -5,13 +5,16 @@ use std::{
     io,
     net::SocketAddr,
     path::Path,
+    sync::Arc,
 };
 
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::NodeError;
 use crate::{
-    config::Config,
+    auth::{Authenticator, Entrance, Entrances, Tls},
+    broker::Ports,
+    config::{Config, Scheme},
     disk::{Disk, RealDisk},
 };
 
@@ -41,27 +44,110 @@ pub fn lock(data_dir: &Path) -> Result<File, NodeError> {
     }
 }
 
-/// Each with the address that it got.
+/// The ports of both doors, and what guards them.
 pub struct Listeners {
-    pub broker: (TcpListener, SocketAddr),
-    pub web: (TcpListener, SocketAddr),
+    pub broker: Entrances,
+    pub web: Entrances,
+    pub authenticator: Arc<Authenticator>,
+    /// The addresses that they got, the main ports first.
+    pub bound: Vec<(Scheme, SocketAddr)>,
+}
+
+/// A port to open.
+struct Wanted<'a> {
+    key: &'static str,
+    scheme: Scheme,
+    address: SocketAddr,
+    listener: Option<&'a str>,
 }
 
 impl Listeners {
     pub fn bind(config: &Config) -> Result<Self, NodeError> {
-        let bind = |key, port| {
-            let address = SocketAddr::new(config.bind_address, port);
-            listen(address).map_err(|cause| NodeError::Listen {
+        let mut listeners = Self {
+            broker: Entrances::default(),
+            web: Entrances::default(),
+            authenticator: Arc::new(Authenticator::load(config)?),
+            bound: Vec::new(),
+        };
+        for Wanted {
+            key,
+            scheme,
+            address,
+            listener,
+        } in wanted(config)
+        {
+            let tls = scheme
+                .is_tls()
+                .then(|| Tls::load(config, scheme))
+                .transpose()?;
+            let (socket, address) = listen(address).map_err(|cause| NodeError::Listen {
                 key,
                 address,
                 cause,
-            })
-        };
-        Ok(Self {
-            broker: bind("brokerServicePort", config.broker_service_port)?,
-            web: bind("webServicePort", config.web_service_port)?,
-        })
+            })?;
+            let door = if scheme.is_web() {
+                &mut listeners.web
+            } else {
+                &mut listeners.broker
+            };
+            let listener = listener.map(Arc::from);
+            door.add(Entrance {
+                socket,
+                tls,
+                listener,
+            });
+            listeners.bound.push((scheme, address));
+        }
+        Ok(listeners)
     }
+
+    /// The plain ports. The TLS ones, which may have been asked for as 0 too, go into `config`.
+    pub fn settle_ports(&self, config: &mut Config) -> Ports {
+        let port = |wanted| {
+            let first = self.bound.iter().find(|(scheme, _)| *scheme == wanted);
+            first.map(|(_, address)| address.port())
+        };
+        config.broker_service_port_tls =
+            config.broker_service_port_tls.and(port(Scheme::PulsarTls));
+        config.web_service_port_tls = config.web_service_port_tls.and(port(Scheme::Https));
+        Ports {
+            broker: port(Scheme::Pulsar).unwrap_or_default(),
+            web: port(Scheme::Http).unwrap_or_default(),
+        }
+    }
+}
+
+fn wanted(config: &Config) -> Vec<Wanted<'_>> {
+    let main = Scheme::ALL.into_iter().filter_map(|scheme| {
+        Some(Wanted {
+            key: scheme.port_key(),
+            scheme,
+            address: SocketAddr::new(config.bind_address, config.port(scheme)?),
+            listener: None,
+        })
+    });
+    let mut all: Vec<_> = main.collect();
+    for entry in &config.bind_addresses {
+        let extra = Wanted {
+            key: "bindAddresses",
+            scheme: entry.scheme,
+            address: SocketAddr::new(entry.host, entry.port),
+            listener: Some(&entry.name),
+        };
+        // An entry may describe a main port again, and then takes its place.
+        let repeats = |main: &&mut Wanted<'_>| {
+            let ip = main.address.ip();
+            main.listener.is_none()
+                && (main.scheme, main.address.port()) == (entry.scheme, entry.port)
+                && entry.port != 0
+                && (ip == entry.host || ip.is_unspecified() || entry.host.is_unspecified())
+        };
+        match all.iter_mut().find(repeats) {
+            Some(main) => *main = extra,
+            None => all.push(extra),
+        }
+    }
+    all
 }
 
 fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {

@@ -4,7 +4,10 @@ use std::{io, net::SocketAddr, path::PathBuf};
 
 use tokio::task::JoinError;
 
-use crate::{bookie::OpenError, broker::BrokerError, metadata::MetadataError, names::BookieId};
+use crate::{
+    auth::SetupError, bookie::OpenError, broker::BrokerError, metadata::MetadataError,
+    names::BookieId,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -60,6 +63,8 @@ pub enum NodeError {
         needed: usize,
         cause: Box<Self>,
     },
+    #[error(transparent)]
+    Security(#[from] SetupError),
     #[error(transparent)]
     Bookie(OpenError),
     #[error(transparent)]

@@ -29,9 +29,9 @@ use self::{bookies::Bookies, claims::Listeners};
 pub use self::{bookies::MAX_BOOKIES, error::NodeError};
 use crate::{
     admin::{self, Metrics},
-    broker::{Broker, Ports},
+    broker::Broker,
     clock::{Clock, SystemClock},
-    config::Config,
+    config::{Config, Scheme},
     disk::{Disk, RealDisk},
     ledger::LedgerClient,
     managed_ledger::LogStore,
@@ -72,7 +72,7 @@ impl Standalone {
             clock: Arc::new(SystemClock),
             bookies_dir: data_dir.join("bookies"),
         };
-        match Node::start(Arc::new(config), listeners, ground, bookies).await {
+        match Node::start(config, listeners, ground, bookies).await {
             Ok(node) => Ok(Self {
                 node,
                 metadata,
@@ -99,8 +99,7 @@ impl Standalone {
 }
 
 pub struct Node {
-    pub broker_address: SocketAddr,
-    pub web_address: SocketAddr,
+    bound: Vec<(Scheme, SocketAddr)>,
     broker: Broker,
     bookies: Bookies,
     doors: JoinSet<()>,
@@ -109,11 +108,13 @@ pub struct Node {
 
 impl Node {
     async fn start(
-        config: Arc<Config>,
+        mut config: Config,
         listeners: Listeners,
         ground: Ground,
         bookies: Option<usize>,
     ) -> Result<Self, NodeError> {
+        let ports = listeners.settle_ports(&mut config);
+        let config = Arc::new(config);
         let metrics = Metrics::install();
         let bookies = Bookies::open(&config, &ground, bookies).await?;
         let Ground {
@@ -128,14 +129,6 @@ impl Node {
             ledgers,
             clock.clone(),
         );
-        let Listeners {
-            broker: (broker_listener, broker_address),
-            web: (web_listener, web_address),
-        } = listeners;
-        let ports = Ports {
-            broker: broker_address.port(),
-            web: web_address.port(),
-        };
         let broker = match Broker::start(config, metadata, logs, quorum, clock, ports).await {
             Ok(broker) => broker,
             Err(error) => {
@@ -149,21 +142,32 @@ impl Node {
             async move { signal.changed().await.unwrap_or_default() }
         };
         let mut doors = JoinSet::new();
-        doors.spawn(service::serve(broker_listener, broker.clone(), closing()));
+        doors.spawn(service::serve(
+            listeners.broker,
+            listeners.authenticator.clone(),
+            broker.clone(),
+            closing(),
+        ));
         doors.spawn(admin::serve(
-            web_listener,
+            listeners.web,
+            listeners.authenticator,
             broker.clone(),
             metrics,
             closing(),
         ));
         Ok(Self {
-            broker_address,
-            web_address,
+            bound: listeners.bound,
             broker,
             bookies,
             doors,
             close_doors,
         })
+    }
+
+    /// Where it listens, the main ports first.
+    pub fn urls(&self) -> Vec<String> {
+        let url = |(scheme, address): &(Scheme, _)| format!("{}://{address}", scheme.as_str());
+        self.bound.iter().map(url).collect()
     }
 
     /// Resolves if a port is no longer served, so that the process ends rather than lingers deaf.

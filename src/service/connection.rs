@@ -3,20 +3,25 @@
 //! Sends and acknowledgements are gathered while a read is parsed, and reach each topic as one
 //! request. Any other command first passes on what has been gathered, so order is kept.
 
-use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::{
-    io::AsyncReadExt,
-    net::{TcpStream, tcp::OwnedReadHalf},
-    time::{Instant, MissedTickBehavior, interval_at, timeout},
-};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::listing::{self, Watchers};
-use super::{Door, consumers::ConsumerState, peer::Peer, producers::ProducerState, roster::Roster};
+use super::{
+    Door,
+    consumers::ConsumerState,
+    errors,
+    login::Login,
+    peer::Peer,
+    producers::ProducerState,
+    roster::Roster,
+    transport::{self, Reading},
+};
 use crate::{
-    auth::Caller,
+    auth::{Arrival, Caller, Origin, Rejection},
     broker::{Broker, BrokerError, stats::ClientInfo},
     protocol::{
         BodyError, Command, FRAME_OVERHEAD_BYTES, Frame, FrameError, PROTOCOL_VERSION,
@@ -27,6 +32,7 @@ use crate::{
     },
 };
 
+pub(super) const SERVER_VERSION: &str = concat!("Geminga ", env!("CARGO_PKG_VERSION"));
 /// A read asks for twice what the last one brought, within these bounds.
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 512 << 10;
@@ -54,6 +60,8 @@ pub(super) enum Fault {
     Unexpected(&'static str),
     #[error("SEND for unknown producer {0}")]
     UnknownProducer(u64),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
     #[error("keep-alive timeout: the client is silent")]
     Silent,
     #[error("{0}")]
@@ -76,18 +84,19 @@ pub(super) struct Connection {
     pub peer: Arc<Peer>,
     pub handshake: Handshake,
     pub caller: Caller,
+    pub origin: Origin,
+    pub login: Login,
     pub watchers: Watchers,
     pub producers: Roster<ProducerState>,
     pub consumers: Roster<ConsumerState>,
     /// Ids of the producers and consumers that have gathered something.
     pub gathering_producers: Vec<u64>,
     pub gathering_consumers: Vec<u64>,
-    address: SocketAddr,
     jobs: FuturesUnordered<BoxFuture<'static, Sequel>>,
 }
 
 struct Input {
-    socket: OwnedReadHalf,
+    socket: Reading,
     buffer: BytesMut,
     read_bytes: usize,
     frame_limit: usize,
@@ -136,29 +145,34 @@ impl Input {
     }
 }
 
-pub(super) async fn run(door: Arc<Door>, socket: TcpStream, address: SocketAddr) {
-    if let Err(error) = socket.set_nodelay(true) {
-        return tracing::debug!("lost before the handshake: {error}");
-    }
-    let (reading, writing) = socket.into_split();
+pub(super) async fn run(door: Arc<Door>, arrival: Arrival) {
+    let mut stopping = door.stopping.clone();
+    let opened = tokio::select! {
+        opened = arrival.open() => opened,
+        _ = stopping.wait_for(|&stopping| stopping) => None,
+    };
+    let Some((stream, origin)) = opened else {
+        return;
+    };
     let peer = Peer::new(&door);
-    let mut writer = tokio::spawn({
-        let peer = peer.clone();
-        async move { peer.outbox.write_to(writing).await }
-    });
+    let (reading, mut writer) = transport::split(stream, peer.clone());
     let mut input = Input {
         socket: reading,
         buffer: BytesMut::new(),
         read_bytes: MIN_READ_BYTES,
         frame_limit: door.broker.config().max_message_size as usize + FRAME_OVERHEAD_BYTES,
     };
-    let mut stopping = door.stopping.clone();
     let (outcome, stopped) = tokio::select! {
         biased;
-        outcome = converse(&door.broker, &peer, address, &mut input) => (outcome, false),
+        outcome = converse(&door, &peer, origin, &mut input) => (outcome, false),
         reason = peer.ended() => (Err(Fault::Ended(reason)), false),
         _ = stopping.wait_for(|&stopping| stopping) => (Ok(()), true),
     };
+    if let Err(Fault::Rejected(rejection)) = &outcome {
+        let refusal = BrokerError::Unauthenticated(rejection.to_string());
+        // Clients take a request id of -1 for the connection itself.
+        peer.send(&errors::failure(u64::MAX, &refusal));
+    }
     match outcome {
         Ok(()) => {}
         Err(Fault::Io(error)) => tracing::debug!("connection lost: {error}"),
@@ -174,11 +188,12 @@ pub(super) async fn run(door: Arc<Door>, socket: TcpStream, address: SocketAddr)
 }
 
 async fn converse(
-    broker: &Broker,
+    door: &Door,
     peer: &Arc<Peer>,
-    address: SocketAddr,
+    origin: Origin,
     input: &mut Input,
 ) -> Result<(), Fault> {
+    let broker = &door.broker;
     let keep_alive = Duration::from_secs(broker.config().keep_alive_interval_seconds.into());
     let keep_alive = Some(keep_alive).filter(|interval| !interval.is_zero());
     let period = keep_alive.unwrap_or(SWEEP_INTERVAL);
@@ -188,7 +203,7 @@ async fn converse(
     else {
         return Ok(());
     };
-    let mut connection = Connection::accept(broker, peer, address, connect);
+    let mut connection = Connection::accept(door, peer, origin, connect)?;
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut seen, mut pinged) = (peer.signs_of_life(), false);
@@ -203,6 +218,8 @@ async fn converse(
         }
         tokio::select! {
             biased;
+            // First, or a client that never stops sending would never expire.
+            () = connection.login.due() => connection.check_expiry()?,
             Some(sequel) = connection.jobs.next() => sequel(&mut connection),
             open = input.read() => {
                 if !open? {
@@ -229,16 +246,18 @@ async fn converse(
 
 impl Connection {
     fn accept(
-        broker: &Broker,
+        door: &Door,
         peer: &Arc<Peer>,
-        address: SocketAddr,
+        origin: Origin,
         connect: CommandConnect,
-    ) -> Self {
+    ) -> Result<Self, Rejection> {
+        let (login, caller) = Login::check(door, &origin, &connect)?;
+        let broker = &door.broker;
         let config = broker.config();
         let protocol_version = connect.protocol_version().clamp(0, PROTOCOL_VERSION);
         let flags = connect.feature_flags.unwrap_or_default();
         peer.send(&CommandConnected {
-            server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).to_owned(),
+            server_version: SERVER_VERSION.to_owned(),
             protocol_version: Some(protocol_version),
             max_message_size: Some(config.max_message_size.cast_signed()),
             feature_flags: Some(FeatureFlags {
@@ -247,7 +266,7 @@ impl Connection {
                 ..FeatureFlags::default()
             }),
         });
-        Self {
+        Ok(Self {
             broker: broker.clone(),
             peer: peer.clone(),
             handshake: Handshake {
@@ -257,15 +276,16 @@ impl Connection {
                     && protocol_version >= 18
                     && flags.supports_broker_entry_metadata(),
             },
-            caller: Caller::default(),
+            caller,
+            origin,
+            login,
             watchers: Watchers::default(),
             producers: Roster::default(),
             consumers: Roster::default(),
             gathering_producers: Vec::new(),
             gathering_consumers: Vec::new(),
-            address,
             jobs: FuturesUnordered::new(),
-        }
+        })
     }
 
     /// Waits, without reading, until some of the connection's own work has finished.
@@ -309,6 +329,7 @@ impl Connection {
         match command {
             Command::Ping(_) => self.peer.send(&CommandPong {}),
             Command::Pong(_) => self.peer.note_pong(),
+            Command::AuthResponse(answer) => self.renew(answer)?,
             Command::Producer(request) => self.open_producer(request),
             Command::CloseProducer(request) => self.close_producer(&request),
             Command::Subscribe(request) => self.subscribe(request),
@@ -347,7 +368,7 @@ impl Connection {
     pub fn client_info(&self, name: String, metadata: Vec<KeyValue>) -> ClientInfo {
         ClientInfo {
             name,
-            address: format!("/{}", self.address),
+            address: format!("/{}", self.origin.address),
             client_version: self.handshake.client_version.clone(),
             connected_since_ms: self.broker.clock().now_ms(),
             metadata: metadata.into_iter().map(|it| (it.key, it.value)).collect(),

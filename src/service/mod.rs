@@ -6,6 +6,7 @@ mod consumers;
 mod discovery;
 mod errors;
 mod listing;
+mod login;
 mod outbox;
 mod peer;
 mod pending;
@@ -13,13 +14,17 @@ mod producers;
 mod roster;
 mod schemas;
 mod transactions;
+mod transport;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
-use crate::broker::Broker;
+use crate::{
+    auth::{Authenticator, Entrances},
+    broker::Broker,
+};
 
 /// How long accepting rests after a failure, such as running out of file descriptors.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -27,18 +32,25 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 /// What all connections share.
 struct Door {
     broker: Broker,
+    authenticator: Arc<Authenticator>,
     pending: Arc<pending::Total>,
     output: Arc<outbox::Total>,
     stopping: watch::Receiver<bool>,
 }
 
 /// Serves connections until `stop`. Then sends what is queued, closes them and returns.
-pub async fn serve(listener: TcpListener, broker: Broker, stop: impl Future<Output = ()>) {
+pub async fn serve(
+    mut entrances: Entrances,
+    authenticator: Arc<Authenticator>,
+    broker: Broker,
+    stop: impl Future<Output = ()>,
+) {
     let config = broker.config().clone();
     let (stop_connections, stopping) = watch::channel(false);
     let pending_limit = (config.max_message_publish_buffer_size_in_mb as usize) << 20;
     let door = Arc::new(Door {
         broker,
+        authenticator,
         pending: Arc::new(pending::Total::new(pending_limit)),
         output: Arc::default(),
         stopping,
@@ -50,15 +62,16 @@ pub async fn serve(listener: TcpListener, broker: Broker, stop: impl Future<Outp
             biased;
             () = &mut stop => break,
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept() => accepted,
+            accepted = entrances.accept() => accepted,
         };
         match accepted {
-            Ok((_, address)) if limit > 0 && connections.len() >= limit => {
+            Ok(arrival) if limit > 0 && connections.len() >= limit => {
+                let address = arrival.address;
                 tracing::warn!("refusing {address}: brokerMaxConnections is {limit}");
             }
-            Ok((socket, address)) => {
-                let span = tracing::error_span!("connection", from = %address);
-                connections.spawn(connection::run(door.clone(), socket, address).instrument(span));
+            Ok(arrival) => {
+                let span = tracing::error_span!("connection", from = %arrival.address);
+                connections.spawn(connection::run(door.clone(), arrival).instrument(span));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -66,7 +79,7 @@ pub async fn serve(listener: TcpListener, broker: Broker, stop: impl Future<Outp
             }
         }
     }
-    drop(listener);
+    drop(entrances);
     stop_connections.send_replace(true);
     while connections.join_next().await.is_some() {}
 }

@@ -1,7 +1,89 @@
-use axum::Router;
+//! `permissions` of namespaces and topics.
 
-use crate::broker::Broker;
+use std::collections::BTreeSet;
+
+use axum::{
+    Json, Router,
+    extract::{FromRequestParts, State},
+    http::request::Parts,
+    routing::{any, get, post},
+};
+use percent_encoding::percent_decode_str;
+
+use super::{TOPIC, namespaces::NAMESPACE, unknown};
+use crate::{
+    admin::{
+        error::{DONE, Done, Refusal, Reply},
+        extract::{Body, NamespacePath, TopicPath},
+        permission::route_of,
+    },
+    broker::{Action, Broker, Grants},
+    names::{NamespaceName, TopicName},
+};
 
 pub fn routes() -> Router<Broker> {
-    Router::new()
+    // Pulsar's list of grants on subscriptions, which would be taken for a role.
+    let reserved = format!("{NAMESPACE}/permissions/subscription");
+    let router = Router::new().route(&reserved, any(unknown));
+    [NAMESPACE, TOPIC].iter().fold(router, |router, owner| {
+        let one = post(grant).delete(revoke);
+        router
+            .route(&format!("{owner}/permissions"), get(list))
+            .route(&format!("{owner}/permissions/{{role}}"), one)
+    })
+}
+
+/// A namespace, or a topic in it.
+struct Owner(NamespaceName, Option<TopicName>);
+
+impl<S: Sync> FromRequestParts<S> for Owner {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        if route_of(parts).contains("{topic}") {
+            let TopicPath(topic) = TopicPath::from_request_parts(parts, state).await?;
+            return Ok(Self(topic.namespace().clone(), Some(topic)));
+        }
+        let NamespacePath(namespace) = NamespacePath::from_request_parts(parts, state).await?;
+        Ok(Self(namespace, None))
+    }
+}
+
+/// The path's last segment. Unlike in a topic's name, a `+` stands for itself.
+struct Role(String);
+
+impl<S: Sync> FromRequestParts<S> for Role {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let raw = parts.uri.path().rsplit('/').next().unwrap_or_default();
+        let role = percent_decode_str(raw).decode_utf8();
+        let role = role.map_err(|_| Refusal::bad_request("the role is not UTF-8"))?;
+        Ok(Self(role.into_owned()))
+    }
+}
+
+async fn list(State(broker): State<Broker>, Owner(namespace, topic): Owner) -> Reply<Grants> {
+    Ok(Json(broker.grants(&namespace, topic.as_ref()).await?))
+}
+
+async fn grant(
+    State(broker): State<Broker>,
+    Owner(namespace, topic): Owner,
+    Role(role): Role,
+    body: Body<BTreeSet<Action>>,
+) -> Done {
+    let actions = body.required("a list of actions")?;
+    let granted = broker.grant(&namespace, topic.as_ref(), &role, actions);
+    granted.await?;
+    DONE
+}
+
+async fn revoke(
+    State(broker): State<Broker>,
+    Owner(namespace, topic): Owner,
+    Role(role): Role,
+) -> Done {
+    broker.revoke(&namespace, topic.as_ref(), &role).await?;
+    DONE
 }

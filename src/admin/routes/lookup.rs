@@ -1,6 +1,8 @@
 //! What messaging clients ask when their service URL is `http://`, beyond partitions and lists.
 
-use axum::{Json, Router, extract::State, http::HeaderMap, routing::get};
+use std::sync::Arc;
+
+use axum::{Extension, Json, Router, extract::State, http::HeaderMap, routing::get};
 use serde_json::{Value, json};
 
 use crate::{
@@ -8,23 +10,28 @@ use crate::{
         error::Reply,
         extract::{Options, TopicPath},
     },
+    auth::Origin,
     broker::Broker,
 };
 
 pub fn routes() -> Router<Broker> {
-    const LOOKUP: &str = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}";
+    const LOOKUP: &str = "/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}";
     Router::new().route(LOOKUP, get(lookup))
 }
 
 async fn lookup(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
+    Extension(origin): Extension<Arc<Origin>>,
     options: Options,
     headers: HeaderMap,
 ) -> Reply<Value> {
     let header = headers.get("x-pulsar-listenername");
     let header = header.map(|name| String::from_utf8_lossy(name.as_bytes()));
     let listener = options.text("listenerName").or(header.as_deref());
+    let listener = listener
+        .filter(|name| !name.is_empty())
+        .or(origin.listener.as_deref());
     let found = broker.lookup(&name, listener).await?;
     if !broker.config().allow_auto_topic_creation {
         broker.kind(&name).await?;
@@ -33,7 +40,8 @@ async fn lookup(
         "brokerUrl": found.broker_url,
         "nativeUrl": found.broker_url,
         "httpUrl": found.http_url,
-        // The C++ client takes an answer without this key for a malformed one.
-        "brokerUrlTls": "",
+        // The C++ client takes an answer without this key for a malformed one, so it stays if empty.
+        "brokerUrlTls": found.broker_url_tls,
+        "httpUrlTls": found.http_url_tls,
     })))
 }

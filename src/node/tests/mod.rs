@@ -40,8 +40,8 @@ impl Machine {
             disk: SimDisk::new(seed, 128 << 20),
             metadata: Arc::default(),
             config: Config {
-                broker_service_port: 0,
-                web_service_port: 0,
+                broker_service_port: Some(0),
+                web_service_port: Some(0),
                 advertised_address: Some("127.0.0.1".into()),
                 ..Config::default()
             },
@@ -63,10 +63,10 @@ impl Machine {
         };
         let node = runtime.block_on(async {
             let listeners = Listeners::bind(&self.config)?;
-            Node::start(Arc::new(self.config.clone()), listeners, ground, bookies).await
+            Node::start(self.config.clone(), listeners, ground, bookies).await
         });
         let node = node.map_err(|error| error.to_string())?;
-        let url = format!("pulsar://{}", node.broker_address).parse().unwrap();
+        let url = node.urls()[0].parse().unwrap();
         Ok(Running { node, runtime, url })
     }
 }

@@ -89,9 +89,7 @@ fn both_kinds_of_service_url_reach_every_partition() {
     machine.config.allow_auto_topic_creation_type = TopicType::Partitioned;
     machine.config.default_num_partitions = 3;
     let running = machine.start(None).unwrap();
-    let http = format!("http://{}", running.node.web_address)
-        .parse()
-        .unwrap();
+    let http = running.node.urls()[1].parse().unwrap();
     let mut read = Vec::new();
     as_client(async {
         let mut consumer = subscribe(&http, "s").await;
