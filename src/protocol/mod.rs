@@ -1,11 +1,15 @@
 //! Pulsar's binary protocol: frames, commands, and the layout of an entry. No sockets, no state.
 
+mod codec;
 mod command;
+mod content;
 mod entry;
 mod fields;
 mod frame;
 
+pub use codec::PayloadError;
 pub use command::{Command, WireCommand};
+pub use content::{Batch, Content};
 pub use entry::{BodyError, MAX_BATCH_MESSAGES, MessageBody, Stamp, Summary, crc32c, encode_body};
 pub use frame::{FRAME_OVERHEAD_BYTES, Frame, FrameError, encode_frame, split_frame};
 
