@@ -12,6 +12,7 @@ mod schemas;
 mod subscriptions;
 mod tenants;
 mod topics;
+mod transactions;
 
 use axum::{
     Json, Router,
@@ -34,6 +35,7 @@ pub fn all() -> Router<Broker> {
         .merge(grants::routes())
         .merge(messages::routes())
         .merge(compaction::routes())
+        .merge(transactions::routes())
         .merge(lookup::routes())
         .merge(namespaces::routes())
         .merge(subscriptions::routes())
