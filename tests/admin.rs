@@ -315,8 +315,8 @@ fn what_is_not_supported_is_refused_by_name() {
     for (named, request) in [
         ("retention", "POST namespaces/public/default/retention {}"),
         ("leaderBroker", "GET brokers/leaderBroker"),
-        ("POST", "POST ~/t/partitions 3"),
-        ("non-persistent", "PUT non-persistent/public/default/t"),
+        ("PATCH", "PATCH ~/t/partitions 3"),
+        ("resource-quotas", "GET resource-quotas/public/default"),
         ("properties", r#"PUT ~/t {"k":"v"}"#),
         ("replicated", "PUT ~/t/subscription/s?replicated=true"),
         (

@@ -1,7 +1,7 @@
 //! Names, options and bodies of requests. Whatever is wrong with one is refused with its reason.
 //!
 //! A route spells its names `{cluster}`, `{tenant}`, `{namespace}`, `{topic}` and `{subscription}`.
-//! A topic is persistent unless the route has a `{domain}` that says otherwise.
+//! A topic is persistent unless the route says otherwise, by `{domain}` or in so many words.
 
 use axum::{
     body::to_bytes,
@@ -34,7 +34,7 @@ fn raw<'a>(parts: &'a Parts, name: &str) -> &'a str {
 /// `{domain}` also catches the resources that have no route of their own.
 fn domain(parts: &Parts) -> Result<Domain, Refusal> {
     let unknown = || Refusal::unsupported(format!("{} {}", parts.method, parts.uri.path()));
-    let sent = segment(parts, "{domain}");
+    let sent = segment(parts, "{domain}").or_else(|| segment(parts, "non-persistent"));
     (sent.map_or(Some(Domain::Persistent), Domain::parse)).ok_or_else(unknown)
 }
 
@@ -49,10 +49,11 @@ fn decoded(parts: &Parts, name: &str) -> Result<String, Refusal> {
 
 fn namespace(parts: &Parts) -> Result<NamespaceName, Refusal> {
     let tenant = decoded(parts, "{tenant}")?;
-    Ok(NamespaceName::new(
-        &tenant,
-        &decoded(parts, "{namespace}")?,
-    )?)
+    let mut namespace = decoded(parts, "{namespace}")?;
+    if segment(parts, "{cluster}").is_some() {
+        namespace = format!("{}/{namespace}", decoded(parts, "{cluster}")?);
+    }
+    Ok(NamespaceName::new(&tenant, &namespace)?)
 }
 
 /// Java and Go encode a subscription name twice and curl users once, so it is decoded twice, with
@@ -81,6 +82,10 @@ from_path! {
     ClusterPath(String) = |parts| decoded(parts, "{cluster}")?;
     TenantPath(String) = |parts| decoded(parts, "{tenant}")?;
     NamespacePath(NamespaceName) = |parts| namespace(parts)?;
+    CountPath(u64) = |parts| {
+        let wrong = |_| Refusal::bad_request("the count in the path must be a whole number");
+        raw(parts, "{count}").parse().map_err(wrong)?
+    };
     DomainPath(Domain) = |parts| domain(parts)?;
     TopicPath(TopicName) = |parts| {
         TopicName::in_domain(domain(parts)?, namespace(parts)?, &decoded(parts, "{topic}")?)?

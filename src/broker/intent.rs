@@ -29,6 +29,16 @@ pub enum Action {
     DeleteSubscription {
         subscription: String,
     },
+    SetSubscriptionProperties {
+        subscription: String,
+        properties: BTreeMap<String, String>,
+    },
+    /// Its steps are the new partitions, each of which gets these subscriptions and properties.
+    AddPartitions {
+        count: u32,
+        subscriptions: BTreeMap<String, BTreeMap<String, String>>,
+    },
+    Terminate,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,10 +156,18 @@ impl Broker {
         let path = intent_path(topic);
         let Some((mut intent, version)) = self.0.catalog.read_own::<Intent>(&path).await? else {
             self.note(topic, None);
+            self.announce(topic);
             return Ok(());
         };
         self.note(topic, Some(intent.clone()));
         let action = &intent.action;
+        // The count comes first, so that no log lies beyond it for a deletion to miss.
+        let counted = match action {
+            Action::AddPartitions { count, .. } => self.raise_count(topic, *count).await,
+            _ => Ok(()),
+        };
+        self.announce(topic);
+        counted?;
         let step = |log| async move {
             let outcome = self.apply(action, &log).await;
             outcome.err().map(|error| (log, error))
@@ -192,6 +210,9 @@ impl Broker {
 
     async fn apply(&self, action: &Action, log: &TopicName) -> Result<(), BrokerError> {
         let outcome = match action {
+            Action::DeleteTopic if !log.is_persistent() => {
+                return self.delete_non_persistent(log).await;
+            }
             Action::DeleteTopic => {
                 self.check_running()?;
                 return Ok(self.logs().delete(log).await?);
@@ -211,6 +232,21 @@ impl Broker {
                 let name = SubscriptionName::parse(subscription)?;
                 let topic = self.load(log, &TopicKind::Partition).await?;
                 topic.delete_subscription(name, true).await
+            }
+            Action::SetSubscriptionProperties {
+                subscription,
+                properties,
+            } => {
+                let name = SubscriptionName::parse(subscription)?;
+                let topic = self.load(log, &TopicKind::Partition).await?;
+                (topic.set_subscription_properties(name, properties.clone())).await
+            }
+            Action::AddPartitions { subscriptions, .. } => {
+                return self.furnish_partition(log, subscriptions).await;
+            }
+            Action::Terminate => {
+                let topic = self.load(log, &TopicKind::Partition).await?;
+                topic.terminate().await.map(drop)
             }
         };
         match outcome {

@@ -11,6 +11,7 @@ use super::{
     intent::Action,
     registry::{FAN_OUT, missing, whole_topic},
     stats::SubscriptionStats,
+    topic::Topic,
 };
 use crate::{
     metadata::Expect,
@@ -30,6 +31,18 @@ fn reserved(name: &TopicName) -> BrokerError {
     BrokerError::Invalid(format!(
         "topic {name} cannot be created: names that end in -partition-N are for partitions"
     ))
+}
+
+pub(super) fn check_count(partitions: u32) -> Result<(), BrokerError> {
+    if !(1..=MAX_PARTITIONS).contains(&partitions) {
+        let limit = format!("a topic has from 1 to {MAX_PARTITIONS} partitions");
+        return Err(BrokerError::Invalid(limit));
+    }
+    Ok(())
+}
+
+pub(super) fn no_subscription(topic: &TopicName, name: &SubscriptionName) -> BrokerError {
+    BrokerError::NoSubscription(format!("subscription {name} not found on {topic}"))
 }
 
 /// Runs `step` for each item, several at a time, and always to its end: no step is cut short
@@ -63,10 +76,7 @@ impl Broker {
         if name.as_partition().is_some() {
             return Err(reserved(&name));
         }
-        if !(1..=MAX_PARTITIONS).contains(&topic.partitions) {
-            let limit = format!("a topic has from 1 to {MAX_PARTITIONS} partitions");
-            return Err(BrokerError::Invalid(limit));
-        }
+        check_count(topic.partitions)?;
         self.detach(|broker| async move {
             let mut hold = broker.own(&name).await?;
             // A client that was just told "not partitioned" is about to open the plain topic, and
@@ -89,7 +99,14 @@ impl Broker {
 
     /// The caller owns the name and has found it free.
     pub(super) async fn store_plain(&self, name: &TopicName) -> Result<(), BrokerError> {
-        self.logs().create(name).await?;
+        self.check_domain(name)?;
+        if name.is_persistent() {
+            let created = self.logs().create(name).await;
+            self.announce(name);
+            created?;
+        } else {
+            self.store_non_persistent(name).await?;
+        }
         self.0.topics.lock().promises.remove(name);
         Ok(())
     }
@@ -100,10 +117,13 @@ impl Broker {
         name: &TopicName,
         topic: &Partitioned,
     ) -> Result<(), BrokerError> {
+        self.check_domain(name)?;
         // The last partition has the longest name.
         name.partition(topic.partitions - 1)?;
         let path = partitioned_path(name);
-        self.0.catalog.write(&path, topic, Expect::Absent).await?;
+        let written = self.0.catalog.write(&path, topic, Expect::Absent).await;
+        self.announce(name);
+        written?;
         Ok(())
     }
 
@@ -201,8 +221,7 @@ impl Broker {
                 logs.push(log);
             }
             if logs.is_empty() {
-                let reason = format!("subscription {subscription} not found on {name}");
-                return Err(BrokerError::NoSubscription(reason));
+                return Err(no_subscription(&name, &subscription));
             }
             let subscription = subscription.to_string();
             let action = Action::DeleteSubscription { subscription };
@@ -211,22 +230,36 @@ impl Broker {
         .await
     }
 
-    /// Finishes any earlier change, loads every partition and looks for a subscription on each,
-    /// so that what cannot be done is refused before anything is. The caller owns the topic.
-    async fn survey(
+    /// Looks for a subscription on each partition. The caller owns the topic.
+    pub(super) async fn survey(
         &self,
         name: &TopicName,
         subscription: &SubscriptionName,
     ) -> Result<Vec<(TopicName, Option<SubscriptionStats>)>, BrokerError> {
-        self.roll_forward(name).await?;
-        let Some(kind @ TopicKind::Partitioned(_)) = self.find(name).await? else {
-            return Err(missing(name));
-        };
-        let look = |log| async move {
-            let topic = self.load(&log, &TopicKind::Partition).await?;
+        let look = |(log, topic): (TopicName, Topic)| async move {
             let found = topic.stats().await?.subscriptions.remove(subscription);
             Ok((log, found))
         };
-        for_all(kind.logs(name)?, look).await.into_iter().collect()
+        let partitions = self.load_partitions(name).await?;
+        for_all(partitions, look).await.into_iter().collect()
+    }
+
+    /// Finishes any earlier change and loads every partition, so that what cannot be done is
+    /// refused before anything is. The caller owns the topic.
+    pub(super) async fn load_partitions(
+        &self,
+        name: &TopicName,
+    ) -> Result<Vec<(TopicName, Topic)>, BrokerError> {
+        self.roll_forward(name).await?;
+        let kind = self.find(name).await?.ok_or_else(|| missing(name))?;
+        if !matches!(kind, TopicKind::Partitioned(_)) {
+            let reason = format!("topic {name} is not partitioned");
+            return Err(BrokerError::WrongKind(reason));
+        }
+        let load = |log| async move {
+            let topic = self.load(&log, &TopicKind::Partition).await?;
+            Ok((log, topic))
+        };
+        for_all(kind.logs(name)?, load).await.into_iter().collect()
     }
 }

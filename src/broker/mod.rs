@@ -14,8 +14,11 @@ mod intent;
 mod legacy;
 mod lifecycle;
 pub mod link;
+mod listing;
 mod locks;
 mod meter;
+mod operations;
+mod pattern;
 mod policies;
 mod registry;
 pub mod schema;
@@ -26,6 +29,7 @@ mod tenancy;
 #[cfg(test)]
 mod tests;
 pub mod topic;
+mod transient;
 mod txn;
 
 use std::sync::{
@@ -45,6 +49,8 @@ pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;
 pub use lifecycle::MAX_PARTITIONS;
+pub use listing::TopicWatch;
+pub use pattern::TopicPattern;
 pub use registry::TopicKind;
 pub use tenancy::NamespaceSpec;
 
@@ -125,8 +131,8 @@ impl Broker {
             run: run?,
             producers_named: AtomicU64::new(0),
         }));
-        let sweeper = || tokio::spawn(broker.clone().run_sweeper()).abort_handle();
-        broker.0.sweeper.get_or_init(sweeper);
+        let chores = join(broker.clone().run_sweeper(), broker.clone().drop_unused());
+        (broker.0.sweeper).get_or_init(|| tokio::spawn(chores).abort_handle());
         broker.start_coordinator().await?;
         Ok(broker)
     }

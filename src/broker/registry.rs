@@ -1,27 +1,27 @@
 //! Which topics exist, and which are loaded. A log is open in one task at most.
 //!
-//! A partition exists by its topic's count alone. Its log is created when it is first loaded.
+//! A partition exists by its topic's count alone. Its log is created when it is first loaded. A
+//! non-persistent topic never has a log.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     Broker, BrokerError, MAX_PARTITIONS, Partitioned,
-    catalog::{self, partitioned_folder, partitioned_path},
+    catalog::{self, partitioned_path},
     intent::Intent,
+    listing::Channels,
     locks::{self, Scope},
     stats::TopicStats,
     topic::Topic,
+    transient::Transient,
 };
 use crate::{
     config::TopicType,
     ledger::Space,
-    names::{Domain, NamespaceName, TopicName, form_decode},
+    names::{NamespaceName, TopicName},
 };
 
 /// How many partitions of one topic are worked on at once.
@@ -64,6 +64,8 @@ pub(super) struct Topics {
     /// Missing topics that a client is about to create as plain ones, and until when. The sender
     /// is dropped when that happens.
     pub promises: HashMap<TopicName, (Instant, watch::Sender<()>)>,
+    pub transient: Transient,
+    pub watched: Channels,
 }
 
 impl Topics {
@@ -72,6 +74,8 @@ impl Topics {
             loaded: HashMap::new(),
             intents,
             promises: HashMap::new(),
+            transient: Transient::default(),
+            watched: Channels::default(),
         }
     }
 
@@ -144,7 +148,10 @@ impl Broker {
     pub async fn topic(&self, name: &TopicName, may_create: bool) -> Result<Topic, BrokerError> {
         self.check_running()?;
         let open = {
-            let topics = self.0.topics.lock();
+            let mut topics = self.0.topics.lock();
+            if may_create {
+                topics.transient.note_use(name);
+            }
             topics.open(name).filter(|_| !topics.is_blocked(name))
         };
         if let Some(topic) = open {
@@ -161,8 +168,10 @@ impl Broker {
             broker.check_auto_creation(&name, may_create)?;
             let _hold = broker.own(&name).await?;
             let kind = broker.find(&name).await?;
-            if kind.is_none() {
-                broker.store_plain(&name).await?;
+            match kind {
+                None if name.is_persistent() => broker.store_plain(&name).await?,
+                None => broker.add_transient(&name),
+                Some(_) => {}
             }
             broker.load(&name, &kind.unwrap_or(TopicKind::Plain)).await
         })
@@ -191,52 +200,6 @@ impl Broker {
         .await
     }
 
-    /// Plain topics and single partitions, sorted.
-    pub async fn topics(&self, namespace: &NamespaceName) -> Result<Vec<TopicName>, BrokerError> {
-        let partitioned = self.partitioned_topics(namespace).await?;
-        let mut names = BTreeSet::from_iter(self.logs().list(namespace).await?);
-        for name in partitioned {
-            if let Some(topic) = self.read_partitioned(&name).await? {
-                names.extend(TopicKind::Partitioned(topic).logs(&name)?);
-            }
-        }
-        Ok(self.without_deleted(names))
-    }
-
-    /// Those of both domains, system topics included.
-    pub async fn all_topics(
-        &self,
-        namespace: &NamespaceName,
-    ) -> Result<Vec<TopicName>, BrokerError> {
-        self.topics(namespace).await
-    }
-
-    pub async fn partitioned_topics(
-        &self,
-        namespace: &NamespaceName,
-    ) -> Result<Vec<TopicName>, BrokerError> {
-        self.check_namespace(namespace).await?;
-        let folder = partitioned_folder(namespace, Domain::Persistent);
-        let mut names = BTreeSet::new();
-        for child in self.0.catalog.children(&folder).await? {
-            let name = form_decode(&child)
-                .and_then(|local| TopicName::new(namespace.clone(), &local).ok())
-                .ok_or_else(|| catalog::damaged(&folder, format!("{child} names no topic")))?;
-            names.insert(name);
-        }
-        Ok(self.without_deleted(names))
-    }
-
-    fn without_deleted(&self, names: BTreeSet<TopicName>) -> Vec<TopicName> {
-        let deleted: BTreeSet<_> = {
-            let topics = self.0.topics.lock();
-            let deletions = topics.intents.iter().filter(|(_, it)| it.deletes_topic());
-            deletions.map(|(name, _)| name.clone()).collect()
-        };
-        let kept = |name: &TopicName| deleted.is_empty() || !deleted.contains(&whole_topic(name));
-        names.into_iter().filter(kept).collect()
-    }
-
     /// The topics that are in memory now, in no order.
     pub fn loaded(&self) -> Vec<(TopicName, Topic)> {
         let mut topics = self.0.topics.lock();
@@ -245,6 +208,7 @@ impl Broker {
     }
 
     fn check_auto_creation(&self, name: &TopicName, may_create: bool) -> Result<(), BrokerError> {
+        self.check_domain(name)?;
         let allowed =
             may_create && self.config().allow_auto_topic_creation && name.as_partition().is_none();
         allowed.then_some(()).ok_or_else(|| missing(name))
@@ -302,11 +266,20 @@ impl Broker {
             (Some(topic), Some((_, index))) => {
                 (index < topic.partitions).then_some(TopicKind::Partition)
             }
-            (None, _) => self.logs().exists(name).await?.then_some(TopicKind::Plain),
+            (None, _) if name.is_persistent() => {
+                self.logs().exists(name).await?.then_some(TopicKind::Plain)
+            }
+            (None, _) => self
+                .non_persistent_exists(name)
+                .await?
+                .then_some(TopicKind::Plain),
         })
     }
 
-    async fn read_partitioned(&self, name: &TopicName) -> Result<Option<Partitioned>, BrokerError> {
+    pub(super) async fn read_partitioned(
+        &self,
+        name: &TopicName,
+    ) -> Result<Option<Partitioned>, BrokerError> {
         let path = partitioned_path(name);
         match self.0.catalog.read::<Partitioned>(&path).await? {
             Some((topic, _)) if !(1..=MAX_PARTITIONS).contains(&topic.partitions) => {
@@ -329,12 +302,16 @@ impl Broker {
                 topic.partitions
             )));
         }
+        self.check_domain(name)?;
         let _log = self.0.locks.exclusive(Scope::Log(name.clone())).await;
         if let Some(topic) = self.if_loaded(name) {
             return Ok(topic);
         }
         self.storage_open().await?;
-        if *kind == TopicKind::Partition && !self.logs().exists(name).await? {
+        if *kind == TopicKind::Partition
+            && name.is_persistent()
+            && !self.logs().exists(name).await?
+        {
             self.logs().create(name).await?;
         }
         let policy = self.topic_policy(name).await?;

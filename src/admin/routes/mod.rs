@@ -4,9 +4,11 @@ mod brokers;
 mod clusters;
 mod compaction;
 mod grants;
+mod legacy;
 mod lookup;
 mod messages;
 mod namespaces;
+mod operations;
 mod policies;
 mod schemas;
 mod subscriptions;
@@ -27,6 +29,11 @@ const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
 const PULSAR_ROOTS: [&str; 5] = ["admin", "lookup", "topics", "ws", "status.html"];
 
 pub fn all() -> Router<Broker> {
+    let current = current();
+    current.clone().merge(legacy::routes(current))
+}
+
+fn current() -> Router<Broker> {
     Router::new()
         .merge(brokers::routes())
         .merge(clusters::routes())
@@ -38,6 +45,7 @@ pub fn all() -> Router<Broker> {
         .merge(transactions::routes())
         .merge(lookup::routes())
         .merge(namespaces::routes())
+        .merge(operations::routes())
         .merge(subscriptions::routes())
         .merge(tenants::routes())
         .merge(topics::routes())

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::{
-    Router,
+    Json, Router,
     extract::State,
-    routing::{get, put},
+    routing::{get, post, put},
 };
 use serde::Deserialize;
 
@@ -13,7 +13,7 @@ use super::{TOPIC, names};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
-        extract::{Body, Options, SubscriptionPath, TopicPath},
+        extract::{Body, CountPath, Options, SubscriptionPath, TopicPath},
     },
     broker::Broker,
     names::Position,
@@ -24,6 +24,12 @@ pub fn routes() -> Router<Broker> {
     Router::new()
         .route(&format!("{TOPIC}/subscriptions"), get(list))
         .route(&one, put(create).delete(delete))
+        .route(
+            &format!("{one}/properties"),
+            get(properties).put(set_properties),
+        )
+        .route(&format!("{one}/skip/{{count}}"), post(skip))
+        .route(&format!("{one}/skip_all"), post(skip_all))
 }
 
 async fn list(State(broker): State<Broker>, TopicPath(topic): TopicPath) -> Reply<Vec<String>> {
@@ -75,5 +81,43 @@ async fn delete(
 ) -> Done {
     let force = options.flag("force")?;
     broker.delete_subscription(topic, name, force).await?;
+    DONE
+}
+
+async fn properties(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    SubscriptionPath(name): SubscriptionPath,
+) -> Reply<BTreeMap<String, String>> {
+    Ok(Json(broker.subscription_properties(&topic, &name).await?))
+}
+
+async fn set_properties(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    SubscriptionPath(name): SubscriptionPath,
+    Body(properties): Body<BTreeMap<String, String>>,
+) -> Done {
+    let properties = properties.unwrap_or_default();
+    (broker.set_subscription_properties(topic, name, properties)).await?;
+    DONE
+}
+
+async fn skip(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    SubscriptionPath(name): SubscriptionPath,
+    CountPath(entries): CountPath,
+) -> Done {
+    broker.skip(&topic, name, entries).await?;
+    DONE
+}
+
+async fn skip_all(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    SubscriptionPath(name): SubscriptionPath,
+) -> Done {
+    broker.clear_backlog(topic, name).await?;
     DONE
 }

@@ -1,4 +1,4 @@
-//! `/admin/v2/persistent`, and the lists of `/admin/v2/non-persistent`.
+//! `/admin/v2/persistent` and `/admin/v2/non-persistent`: which topics exist, and their statistics.
 
 use std::collections::BTreeMap;
 
@@ -15,18 +15,18 @@ use super::{TOPIC, names, unknown};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
-        extract::{Body, NamespacePath, Options, TopicPath},
+        extract::{Body, DomainPath, NamespacePath, Options, TopicPath},
         guard::check_origin,
         stats::{self, Detail},
     },
-    broker::{Broker, MAX_PARTITIONS, Partitioned, TopicKind},
+    broker::{Broker, BrokerError, MAX_PARTITIONS, Partitioned, TopicKind},
+    names::{Domain, TopicName},
 };
 
 pub fn routes() -> Router<Broker> {
-    const NON_PERSISTENT: &str = "/admin/v2/non-persistent/{tenant}/{namespace}";
-    let partitions = get(partitions).put(create_partitioned);
+    let partitions = get(partitions).put(create_partitioned).post(add_partitions);
     Router::new()
-        .route("/admin/v2/persistent/{tenant}/{namespace}", get(list))
+        .route("/admin/v2/{domain}/{tenant}/{namespace}", get(list))
         .route(TOPIC, get(list_partitioned).put(create).delete(delete))
         .route(
             &format!("{TOPIC}/partitions"),
@@ -37,43 +37,57 @@ pub fn routes() -> Router<Broker> {
             &format!("{TOPIC}/partitioned-stats"),
             get(partitioned_stats),
         )
-        .route(NON_PERSISTENT, get(list_non_persistent))
-        .route(
-            &format!("{NON_PERSISTENT}/partitioned"),
-            get(list_non_persistent),
-        )
+}
+
+fn shown(mut topics: Vec<TopicName>, options: &Options) -> Reply<Vec<String>> {
+    if !options.flag("includeSystemTopic")? {
+        topics.retain(|name| !name.is_system());
+    }
+    Ok(names(topics))
 }
 
 async fn list(
     State(broker): State<Broker>,
+    DomainPath(domain): DomainPath,
     NamespacePath(namespace): NamespacePath,
     options: Options,
 ) -> Reply<Vec<String>> {
     if options.text("bundle").is_some() {
         return Err(Refusal::unsupported("listing topics by bundle"));
     }
-    Ok(names(broker.topics(&namespace).await?))
+    shown(broker.topics_in(&namespace, &[domain]).await?, &options)
+}
+
+/// A namespace's `topics`.
+pub(super) async fn list_by_mode(
+    State(broker): State<Broker>,
+    NamespacePath(namespace): NamespacePath,
+    options: Options,
+) -> Reply<Vec<String>> {
+    let domains: &[Domain] = match options.text("mode") {
+        None | Some("PERSISTENT") => &[Domain::Persistent],
+        Some("NON_PERSISTENT") => &[Domain::NonPersistent],
+        Some("ALL") => &Domain::ALL,
+        Some(_) => {
+            let reason = "mode must be PERSISTENT, NON_PERSISTENT or ALL";
+            return Err(Refusal::bad_request(reason));
+        }
+    };
+    shown(broker.topics_in(&namespace, domains).await?, &options)
 }
 
 /// It shares the topic's route, so that a topic may be named `partitioned`.
 async fn list_partitioned(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
+    options: Options,
     uri: Uri,
 ) -> Reply<Vec<String>> {
     if name.local() != "partitioned" {
         return Err(unknown(Method::GET, uri).await);
     }
-    Ok(names(broker.partitioned_topics(name.namespace()).await?))
-}
-
-/// There can be none, but the Java and Go admin clients ask whenever they list topics.
-async fn list_non_persistent(
-    State(broker): State<Broker>,
-    NamespacePath(namespace): NamespacePath,
-) -> Reply<Vec<String>> {
-    broker.check_namespace(&namespace).await?;
-    Ok(Json(Vec::new()))
+    let topics = broker.partitioned_topics(name.namespace(), name.domain());
+    shown(topics.await?, &options)
 }
 
 async fn create(
@@ -134,29 +148,52 @@ enum NewPartitioned {
     },
 }
 
+impl Body<NewPartitioned> {
+    fn checked(self) -> Result<Partitioned, Refusal> {
+        let (count, properties) = match self.required("the number of partitions")? {
+            NewPartitioned::Count(count) => (count.try_into().ok(), None),
+            NewPartitioned::Quoted(count) => (count.parse().ok(), None),
+            NewPartitioned::Full {
+                partitions,
+                properties,
+            } => (partitions.try_into().ok(), properties),
+        };
+        let Some(partitions @ 1..=MAX_PARTITIONS) = count else {
+            let reason = format!("the number of partitions must be from 1 to {MAX_PARTITIONS}");
+            return Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, reason));
+        };
+        Ok(Partitioned {
+            partitions,
+            properties: properties.unwrap_or_default(),
+        })
+    }
+}
+
 async fn create_partitioned(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
     body: Body<NewPartitioned>,
 ) -> Done {
-    let (count, properties) = match body.required("the number of partitions")? {
-        NewPartitioned::Count(count) => (count.try_into().ok(), None),
-        NewPartitioned::Quoted(count) => (count.parse().ok(), None),
-        NewPartitioned::Full {
-            partitions,
-            properties,
-        } => (partitions.try_into().ok(), properties),
-    };
-    let Some(partitions @ 1..=MAX_PARTITIONS) = count else {
-        let reason = format!("the number of partitions must be from 1 to {MAX_PARTITIONS}");
-        return Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, reason));
-    };
-    let topic = Partitioned {
-        partitions,
-        properties: properties.unwrap_or_default(),
-    };
-    broker.create_partitioned(name, topic).await?;
+    broker.create_partitioned(name, body.checked()?).await?;
     DONE
+}
+
+async fn add_partitions(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    body: Body<NewPartitioned>,
+) -> Done {
+    let wanted = body.checked()?;
+    if !wanted.properties.is_empty() {
+        return Err(Refusal::unsupported("changing the properties of a topic"));
+    }
+    match broker.add_partitions(name, wanted.partitions).await {
+        Ok(()) => DONE,
+        Err(BrokerError::Invalid(reason)) => {
+            Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, reason))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 async fn delete_partitioned(

@@ -1,9 +1,12 @@
 //! The registry on real topics, logs and ledgers, over a store and a bookie in memory.
 
 mod crashes;
+mod growing;
+mod kinds;
 mod races;
 mod registry;
 mod sweeping;
+mod watching;
 
 use std::sync::Arc;
 

@@ -1,0 +1,76 @@
+//! Unloading and terminating topics, and finding where one ends.
+
+use axum::{
+    Json, Router,
+    extract::State,
+    routing::{get, post, put},
+};
+use serde_json::{Value, json};
+
+use super::TOPIC;
+use crate::{
+    admin::{
+        error::{DONE, Done, Reply},
+        extract::{NamespacePath, TopicPath},
+    },
+    broker::Broker,
+    names::{Position, TopicName},
+};
+
+pub fn routes() -> Router<Broker> {
+    const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
+    Router::new()
+        .route(&format!("{NAMESPACE}/unload"), put(unload_namespace))
+        .route(&format!("{TOPIC}/unload"), put(unload))
+        .route(&format!("{TOPIC}/lastMessageId"), get(last_message_id))
+        .route(&format!("{TOPIC}/terminate"), post(terminate))
+        .route(
+            &format!("{TOPIC}/terminate/partitions"),
+            post(terminate_partitions),
+        )
+}
+
+async fn unload_namespace(
+    State(broker): State<Broker>,
+    NamespacePath(name): NamespacePath,
+) -> Done {
+    broker.unload_namespace(&name).await?;
+    DONE
+}
+
+async fn unload(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
+    broker.unload_topic(name).await?;
+    DONE
+}
+
+fn partition_index(name: &TopicName) -> i64 {
+    name.as_partition().map_or(-1, |(_, index)| index.into())
+}
+
+fn message_id(at: Position, partition: i64) -> Value {
+    json!({ "ledgerId": at.ledger.0, "entryId": at.entry.0, "partitionIndex": partition })
+}
+
+async fn last_message_id(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    let last = broker.last_entry(&name).await?;
+    let position = last.as_ref().map_or(Position::EARLIEST, |it| it.position());
+    let mut shown = message_id(position, partition_index(&name));
+    if let Some(size) = last.and_then(|entry| entry.batch_size()) {
+        shown["batchIndex"] = (size - 1).into();
+    }
+    Ok(Json(shown))
+}
+
+async fn terminate(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    let last = broker.terminate(&name).await?;
+    Ok(Json(message_id(last, partition_index(&name))))
+}
+
+async fn terminate_partitions(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+) -> Reply<Value> {
+    let ends = (0..).zip(broker.terminate_partitions(name).await?);
+    let ends = ends.map(|(index, last): (i64, _)| (index.to_string(), message_id(last, index)));
+    Ok(Json(ends.collect()))
+}

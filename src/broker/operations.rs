@@ -1,0 +1,242 @@
+//! What an operator does to an existing topic, plain or with all its partitions.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{
+    Broker, BrokerError,
+    catalog::partitioned_path,
+    intent::Action,
+    lifecycle::{check_count, for_all, no_subscription},
+    registry::{TopicKind, missing},
+    topic::Topic,
+};
+use crate::{
+    managed_ledger::Entry,
+    metadata::Expect,
+    names::{NamespaceName, Position, SubscriptionName, TopicName},
+};
+
+type Properties = BTreeMap<String, String>;
+
+fn check_persistent(name: &TopicName, what: &str) -> Result<(), BrokerError> {
+    let refusal =
+        || BrokerError::NotAllowed(format!("{what} needs a persistent topic, not {name}"));
+    name.is_persistent().then_some(()).ok_or_else(refusal)
+}
+
+impl Broker {
+    /// Raises the number of partitions to `count`. No client reaches a new partition before it has
+    /// every durable subscription of the others, starting at its first entry.
+    pub async fn add_partitions(&self, name: TopicName, count: u32) -> Result<(), BrokerError> {
+        check_count(count)?;
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let existing = broker.load_partitions(&name).await?;
+            let before = existing.len() as u32;
+            if count < before {
+                let reason = format!("topic {name} has {before} partitions, and cannot lose any");
+                return Err(BrokerError::Invalid(reason));
+            }
+            let added = (before..count).map(|index| name.partition(index));
+            let added = added.collect::<Result<Vec<_>, _>>()?;
+            if added.is_empty() {
+                return Ok(());
+            }
+            let mut subscriptions = BTreeMap::new();
+            for (_, topic) in existing {
+                let found = topic.stats().await?.subscriptions.into_iter();
+                for (name, stats) in found.filter(|(_, stats)| stats.durable) {
+                    (subscriptions.entry(name.to_string())).or_insert(stats.properties);
+                }
+            }
+            let action = Action::AddPartitions {
+                count,
+                subscriptions,
+            };
+            broker.commit(&name, action, &added).await
+        })
+        .await
+    }
+
+    /// A step of adding partitions. It may be repeated.
+    pub(super) async fn raise_count(
+        &self,
+        name: &TopicName,
+        count: u32,
+    ) -> Result<(), BrokerError> {
+        let (catalog, path) = (&self.0.catalog, partitioned_path(name));
+        let stored = catalog.read::<Map<String, Value>>(&path).await?;
+        let (mut record, version) = stored.ok_or_else(|| missing(name))?;
+        if record.insert("partitions".into(), count.into()) != Some(count.into()) {
+            (catalog.write(&path, &record, Expect::Version(version))).await?;
+        }
+        Ok(())
+    }
+
+    /// A step of adding partitions. It may be repeated.
+    pub(super) async fn furnish_partition(
+        &self,
+        partition: &TopicName,
+        subscriptions: &BTreeMap<String, Properties>,
+    ) -> Result<(), BrokerError> {
+        let topic = &self.load(partition, &TopicKind::Partition).await?;
+        let create = |(name, properties): (String, Properties)| async move {
+            let name = SubscriptionName::parse(&name)?;
+            match (topic.create_subscription(name, Position::EARLIEST, properties)).await {
+                Err(BrokerError::AlreadyExists(_)) => Ok(()),
+                outcome => outcome,
+            }
+        };
+        let created = for_all(Vec::from_iter(subscriptions.clone()), create).await;
+        created.into_iter().collect()
+    }
+
+    /// Detaches the clients, which then attach again, and so load it again.
+    pub async fn unload_topic(&self, name: TopicName) -> Result<(), BrokerError> {
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
+            let broker = &broker;
+            let unload = |log| async move { broker.unload(&log, true).await };
+            for_all(kind.logs(&name)?, unload)
+                .await
+                .into_iter()
+                .collect()
+        })
+        .await
+    }
+
+    pub async fn unload_namespace(&self, namespace: &NamespaceName) -> Result<(), BrokerError> {
+        self.check_namespace(namespace).await?;
+        let loaded = self.loaded().into_iter().map(|(name, _)| name);
+        let names = loaded.filter(|name| name.namespace() == namespace);
+        let unloaded = for_all(names.collect(), |name| self.unload_topic(name)).await;
+        let outcomes = unloaded.into_iter();
+        (outcomes.filter(|it| !matches!(it, Err(BrokerError::NotFound(_))))).collect()
+    }
+
+    /// A plain topic or one partition, for something that has no meaning across partitions.
+    async fn single(&self, name: &TopicName, what: &str) -> Result<Topic, BrokerError> {
+        check_persistent(name, what)?;
+        if self.partitions(name, false).await? > 0 {
+            let reason = format!("{what} needs one partition, and topic {name} stands for all");
+            return Err(BrokerError::NotAllowed(reason));
+        }
+        self.topic(name, false).await
+    }
+
+    pub async fn last_entry(&self, name: &TopicName) -> Result<Option<Entry>, BrokerError> {
+        let topic = self.single(name, "the last message id").await?;
+        topic.last_entry().await
+    }
+
+    /// Returns the position of the last entry.
+    pub async fn terminate(&self, name: &TopicName) -> Result<Position, BrokerError> {
+        self.single(name, "terminating").await?.terminate().await
+    }
+
+    /// Returns the position of each partition's last entry, in order.
+    pub async fn terminate_partitions(
+        &self,
+        name: TopicName,
+    ) -> Result<Vec<Position>, BrokerError> {
+        check_persistent(&name, "terminating")?;
+        if self.partitions(&name, false).await? == 0 {
+            let reason = format!("topic {name} is not partitioned: terminate it as a plain topic");
+            return Err(BrokerError::NotAllowed(reason));
+        }
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let partitions = broker.load_partitions(&name).await?.into_iter();
+            let (logs, topics): (Vec<_>, Vec<_>) = partitions.unzip();
+            broker.commit(&name, Action::Terminate, &logs).await?;
+            let end = |topic: Topic| async move { topic.terminate().await };
+            for_all(topics, end).await.into_iter().collect()
+        })
+        .await
+    }
+
+    /// Acknowledges the subscription's first `entries` unacknowledged entries.
+    pub async fn skip(
+        &self,
+        name: &TopicName,
+        subscription: SubscriptionName,
+        entries: u64,
+    ) -> Result<(), BrokerError> {
+        let topic = self.single(name, "skipping").await?;
+        topic.skip(subscription, entries).await
+    }
+
+    /// This has no intent, since carrying one out later would drop entries that came meanwhile.
+    pub async fn clear_backlog(
+        &self,
+        name: TopicName,
+        subscription: SubscriptionName,
+    ) -> Result<(), BrokerError> {
+        check_persistent(&name, "skipping")?;
+        if self.partitions(&name, false).await? == 0 {
+            return self.skip(&name, subscription, u64::MAX).await;
+        }
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let (broker, subscription) = (&broker, &subscription);
+            let clear = |log| async move {
+                let topic = broker.load(&log, &TopicKind::Partition).await?;
+                topic.skip(subscription.clone(), u64::MAX).await
+            };
+            let logs = broker.partitions_with(&name, subscription).await?;
+            for_all(logs, clear).await.into_iter().collect()
+        })
+        .await
+    }
+
+    /// Of a partitioned topic, those on the first partition that has the subscription.
+    pub async fn subscription_properties(
+        &self,
+        name: &TopicName,
+        subscription: &SubscriptionName,
+    ) -> Result<Properties, BrokerError> {
+        let mut logs = self.whole_stats(name).await?.1.into_iter();
+        let found = logs.find_map(|(_, mut stats)| stats.subscriptions.remove(subscription));
+        Ok((found.ok_or_else(|| no_subscription(name, subscription))?).properties)
+    }
+
+    /// Replaces them all.
+    pub async fn set_subscription_properties(
+        &self,
+        name: TopicName,
+        subscription: SubscriptionName,
+        properties: Properties,
+    ) -> Result<(), BrokerError> {
+        if self.partitions(&name, false).await? == 0 {
+            let topic = self.topic(&name, false).await?;
+            return (topic.set_subscription_properties(subscription, properties)).await;
+        }
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let logs = broker.partitions_with(&name, &subscription).await?;
+            let action = Action::SetSubscriptionProperties {
+                subscription: subscription.to_string(),
+                properties,
+            };
+            broker.commit(&name, action, &logs).await
+        })
+        .await
+    }
+
+    /// Fails if none has the subscription. The caller owns the topic.
+    async fn partitions_with(
+        &self,
+        name: &TopicName,
+        subscription: &SubscriptionName,
+    ) -> Result<Vec<TopicName>, BrokerError> {
+        let found = self.survey(name, subscription).await?.into_iter();
+        let logs = Vec::from_iter(found.filter_map(|(log, found)| found.map(|_| log)));
+        if logs.is_empty() {
+            return Err(no_subscription(name, subscription));
+        }
+        Ok(logs)
+    }
+}
