@@ -313,19 +313,18 @@ fn clients_on_an_http_url_find_the_broker() {
 fn what_is_not_supported_is_refused_by_name() {
     let broker = Broker::start();
     for (named, request) in [
-        ("retention", "POST namespaces/public/default/retention {}"),
+        (
+            "offloadPolicies",
+            "POST namespaces/public/default/offloadPolicies {}",
+        ),
         ("leaderBroker", "GET brokers/leaderBroker"),
         ("PATCH", "PATCH ~/t/partitions 3"),
         ("resource-quotas", "GET resource-quotas/public/default"),
         ("properties", r#"PUT ~/t {"k":"v"}"#),
         ("replicated", "PUT ~/t/subscription/s?replicated=true"),
         (
-            "listeners",
-            "GET /lookup/v2/topic/persistent/public/default/t?listenerName=a",
-        ),
-        (
-            "message_ttl",
-            r#"PUT namespaces/public/n {"message_ttl_in_seconds":5}"#,
+            "offload_threshold",
+            r#"PUT namespaces/public/n {"offload_threshold":5}"#,
         ),
         (
             "replication",

@@ -83,6 +83,9 @@ fn a_legacy_namespace_is_made_and_used_through_the_old_routes() {
         409 PUT /admin/namespaces/public/standalone/n
         204 PUT /admin/namespaces/public/global/n
         412 PUT /admin/namespaces/public/west/n
+        204 POST /admin/namespaces/public/global/n/messageTTL 60
+        200 GET /admin/namespaces/public/global/n/backlogQuotaMap
+        204 POST /admin/namespaces/public/global/n/permissions/r ["consume"]
         204 PUT /admin/persistent/public/standalone/n/p/partitions 1
         204 PUT /admin/non-persistent/public/standalone/n/light
         204 PUT /admin/persistent/public/standalone/n/a+b/subscription/x%252Fy

@@ -1,7 +1,10 @@
 //! The routes for names with a cluster part. Each request is served by its twin under `/admin/v2`
 //! or `/lookup/v2/topic`, with `cluster/namespace` as one escaped segment.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
 
 use axum::{
     Router,
@@ -20,6 +23,7 @@ use crate::{
     admin::{error::Refusal, extract::Body},
     broker::Broker,
     names::Domain,
+    policy::{POLICIES, Route},
 };
 
 const NAMESPACE: &str = "{tenant}/{cluster}/{namespace}";
@@ -45,23 +49,8 @@ pub fn routes(current: Router<Broker>) -> Router<Broker> {
 
 /// What a caller needs for a route follows from its shape, so these are spelled like their twins.
 /// A wildcard stands only for routes that ask no more than a tenant admin.
-fn paths() -> Vec<String> {
-    const OF_NAMESPACE: [&str; 14] = [
-        "",
-        "/unload",
-        "/permissions",
-        "/permissions/{role}",
-        "/backlogQuota",
-        "/backlogQuotaMap",
-        "/compactionThreshold",
-        "/deduplication",
-        "/delayedDelivery",
-        "/inactiveTopicPolicies",
-        "/messageTTL",
-        "/replication",
-        "/retention",
-        "/subscriptionExpirationTime",
-    ];
+fn paths() -> BTreeSet<String> {
+    const OF_NAMESPACE: [&str; 4] = ["", "/unload", "/permissions", "/permissions/{role}"];
     const OF_TOPIC: [&str; 9] = [
         "",
         "/partitions",
@@ -74,16 +63,21 @@ fn paths() -> Vec<String> {
         "/{*rest}",
     ];
     const OF_SCHEMA: [&str; 3] = ["/schema", "/schema/{version}", "/{*rest}"];
-    let mut paths = vec![
+    let mut paths = BTreeSet::from([
         "/admin/namespaces/{tenant}".to_owned(),
         format!("/lookup/v2/destination/{{domain}}/{NAMESPACE}/{{topic}}"),
-    ];
+    ]);
     paths.extend(OF_NAMESPACE.map(|tail| format!("{NEW_NAMESPACE}{tail}")));
     paths.extend(OF_SCHEMA.map(|tail| format!("/admin/schemas/{NAMESPACE}/{{topic}}{tail}")));
+    for policy in POLICIES {
+        let Route(name, _) = policy.namespace;
+        paths.insert(format!("{NEW_NAMESPACE}/{name}"));
+        paths.extend(policy.entry.map(|_| format!("{NEW_NAMESPACE}/{name}Map")));
+    }
     for domain in Domain::ALL {
         let topics = format!("/admin/{}/{NAMESPACE}", domain.as_str());
         paths.extend(OF_TOPIC.map(|tail| format!("{topics}/{{topic}}{tail}")));
-        paths.push(topics);
+        paths.insert(topics);
     }
     paths
 }

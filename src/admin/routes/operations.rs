@@ -7,7 +7,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use super::TOPIC;
+use super::{TOPIC, namespaces::NAMESPACE};
 use crate::{
     admin::{
         error::{DONE, Done, Reply},
@@ -18,7 +18,6 @@ use crate::{
 };
 
 pub fn routes() -> Router<Broker> {
-    const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
     Router::new()
         .route(&format!("{NAMESPACE}/unload"), put(unload_namespace))
         .route(&format!("{TOPIC}/unload"), put(unload))
