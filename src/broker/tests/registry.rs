@@ -89,7 +89,7 @@ async fn lookups_give_the_advertised_address() {
         let unknown = broker.lookup(&name("public/none/t"), None).await;
         assert!(matches!(unknown, Err(BrokerError::NotFound(_))));
         let listener = broker.lookup(&name("t"), Some("internal")).await;
-        assert!(matches!(listener, Err(BrokerError::Unsupported(_))));
+        assert!(matches!(listener, Err(BrokerError::Invalid(_))));
     }
 }
 
