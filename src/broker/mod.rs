@@ -5,6 +5,7 @@
 
 mod access;
 mod address;
+mod agenda;
 mod bootstrap;
 mod catalog;
 mod compaction;
@@ -31,6 +32,7 @@ mod tests;
 pub mod topic;
 mod transient;
 mod txn;
+mod visits;
 
 use std::sync::{
     Arc, OnceLock,

@@ -3,13 +3,16 @@
 //! A change holds its namespace or topic alone, and a load shares both. So a topic either loads with
 //! the new value or is told of it before the change returns, and a deleted topic takes none.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::Notify;
 
 use super::{
     Broker, BrokerError,
+    agenda::Agenda,
     catalog::{FORMAT, namespace_path, topic_policies_folder, topic_policies_path},
     lifecycle::for_all,
     locks::Scope,
@@ -26,7 +29,24 @@ const WRITE_ATTEMPTS: usize = 64;
 
 /// What the broker keeps in memory for policies.
 #[derive(Default)]
-pub(super) struct PolicyState {}
+pub(super) struct PolicyState {
+    agenda: Mutex<Agenda>,
+    /// Wakes the sweeper.
+    pub changed: Notify,
+}
+
+impl PolicyState {
+    pub fn agenda(&self) -> MutexGuard<'_, Agenda> {
+        self.agenda.lock()
+    }
+
+    /// For a change that may bring a visit forward.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Agenda) -> T) -> T {
+        let outcome = change(&mut self.agenda());
+        self.changed.notify_one();
+        outcome
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct TopicRecord {
@@ -45,9 +65,12 @@ fn refused(error: PolicyError) -> BrokerError {
 }
 
 impl Broker {
-    /// The policies in force on a topic or partition, which need not exist yet.
+    /// The policies in force on a topic or partition, which need not exist yet. Every load asks, so
+    /// this is also how the sweeper learns that a topic is in use.
     pub async fn topic_policy(&self, topic: &TopicName) -> Result<Arc<TopicPolicy>, BrokerError> {
-        self.resolve_policy(topic).await
+        let policy = self.resolve_policy(topic).await?;
+        self.note_use(topic);
+        Ok(policy)
     }
 
     pub(super) async fn resolve_policy(
@@ -117,6 +140,12 @@ impl Broker {
             let loaded = broker.loaded().into_iter().map(|(log, _)| log);
             let logs = loaded.filter(|log| *log.namespace() == name);
             broker.tell_loaded(logs.collect()).await;
+            if written.is_ok() {
+                broker
+                    .0
+                    .policies
+                    .change(|agenda| agenda.namespaces.insert(name));
+            }
             written
         })
         .await
@@ -166,6 +195,7 @@ impl Broker {
                 layers.check_after_setting(policy).map_err(refused)?;
             }
             let written = broker.write_topic_policies(&name, layers.topic).await;
+            broker.visit_soon(&logs, Duration::ZERO);
             broker.tell_loaded(logs).await;
             written
         })
@@ -178,10 +208,10 @@ impl Broker {
         name: &TopicName,
         policies: Record,
     ) -> Result<(), BrokerError> {
-        if policies.is_empty() {
-            return self.delete_policies(name).await;
-        }
         let (format, path) = (FORMAT, topic_policies_path(name));
+        if policies.is_empty() {
+            return Ok(self.0.catalog.remove(&path).await?);
+        }
         let record = TopicRecord { format, policies };
         self.0.catalog.write(&path, &record, Expect::Any).await?;
         Ok(())
@@ -209,6 +239,7 @@ impl Broker {
 
     /// A step of deleting a whole topic. It may be repeated.
     pub(super) async fn delete_policies(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        self.0.policies.agenda().forget(topic);
         Ok(self.0.catalog.remove(&topic_policies_path(topic)).await?)
     }
 

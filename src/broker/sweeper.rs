@@ -1,15 +1,16 @@
 //! The one task that looks after what no client does: unfinished changes, ledgers that a crash
-//! left behind, and consumed ledgers of topics that are not loaded. It sleeps when there is none.
+//! left behind, a disk that is filling up, and the `visits` that policies call for. It sleeps when there
+//! is none.
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, future::join5, stream};
 use tokio::time::sleep;
 
-use super::{Broker, BrokerError, locks::Scope, topic::Topic};
+use super::{Broker, BrokerError, locks::Scope};
 use crate::{
     ledger::Space,
-    names::{LedgerId, TopicName},
+    names::{LedgerId, NamespaceName, TopicName},
 };
 
 const TRIMS_AT_ONCE: usize = 4;
@@ -27,7 +28,7 @@ impl Broker {
             self.finish_intents(),
             self.announce_space(),
             self.trim_when_tight(),
-            self.trim_when_due(),
+            self.run_visits(),
         )
         .await;
     }
@@ -86,49 +87,41 @@ impl Broker {
         }
     }
 
-    async fn trim_when_due(&self) {
-        let config = self.config();
-        let first = config.retention_check_interval_in_seconds;
-        sleep(Duration::from_secs(first.into())).await;
-        self.trim_unloaded().await;
-        // A topic that is not loaded gains nothing, so one more round, when all that it kept has
-        // aged out, is the last that can find anything.
-        if let Ok(minutes @ 1..) = u64::try_from(config.default_retention_time_in_minutes) {
-            sleep(Duration::from_secs(minutes * 60 + 1)).await;
-            self.trim_unloaded().await;
+    /// What cannot be listed is reported and left out.
+    pub(super) async fn all_namespaces(&self) -> Vec<NamespaceName> {
+        let warn = |error: &BrokerError| tracing::warn!("cannot list namespaces: {error}");
+        let mut all = Vec::new();
+        for tenant in self.tenants().await.inspect_err(warn).unwrap_or_default() {
+            let namespaces = self.namespaces(&tenant).await;
+            all.extend(namespaces.inspect_err(warn).unwrap_or_default());
         }
+        all
     }
 
     async fn trim_unloaded(&self) {
         let warn = |error: &BrokerError| tracing::warn!("cannot list topics to trim: {error}");
-        for tenant in self.tenants().await.inspect_err(warn).unwrap_or_default() {
-            let namespaces = self.namespaces(&tenant).await;
-            for namespace in namespaces.inspect_err(warn).unwrap_or_default() {
-                let logs = self.logs().list(&namespace).await.map_err(Into::into);
-                stream::iter(logs.inspect_err(warn).unwrap_or_default())
-                    .for_each_concurrent(TRIMS_AT_ONCE, |name| async move {
-                        match self.trim_if_unloaded(name.clone()).await {
-                            Ok(()) | Err(BrokerError::NotFound(_)) => {}
-                            Err(error) => tracing::warn!("cannot trim {name}: {error}"),
-                        }
-                    })
-                    .await;
-            }
+        for namespace in self.all_namespaces().await {
+            let logs = self.logs().list(&namespace).await.map_err(Into::into);
+            stream::iter(logs.inspect_err(warn).unwrap_or_default())
+                .for_each_concurrent(TRIMS_AT_ONCE, |name| async move {
+                    match self.trim_if_unloaded(name.clone()).await {
+                        Ok(()) | Err(BrokerError::NotFound(_)) => {}
+                        Err(error) => tracing::warn!("cannot trim {name}: {error}"),
+                    }
+                })
+                .await;
         }
     }
 
-    /// No client ever sees this instance of the topic, so closing it disturbs none.
     async fn trim_if_unloaded(&self, name: TopicName) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
             let _hold = broker.share(&name).await?;
             let _log = broker.0.locks.exclusive(Scope::Log(name.clone())).await;
-            if broker.if_loaded(&name).is_some() {
-                return Ok(());
+            if broker.if_loaded(&name).is_none() {
+                let policy = broker.resolve_policy(&name).await?;
+                broker.inspect(&name, policy, true).await?;
             }
-            let policy = broker.topic_policy(&name).await?;
-            let topic = Topic::load(name, broker.0.context.clone(), policy).await?;
-            let trimmed = topic.trim().await;
-            trimmed.and(topic.close(true).await)
+            Ok(())
         })
         .await
     }

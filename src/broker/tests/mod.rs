@@ -3,6 +3,7 @@
 mod crashes;
 mod growing;
 mod kinds;
+mod policies;
 mod races;
 mod registry;
 mod sweeping;

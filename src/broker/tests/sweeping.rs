@@ -1,5 +1,7 @@
 use std::future::poll_fn;
 
+use serde_json::json;
+
 use super::*;
 use crate::{
     bookie::BookieState,
@@ -8,7 +10,7 @@ use crate::{
 };
 
 /// A broker that has just started on topics with one entry each. Only `held` has a subscription.
-async fn restarted_with(store: &Arc<Store>, topics: &[&str], config: Config) -> Broker {
+pub async fn restarted_with(store: &Arc<Store>, topics: &[&str], config: Config) -> Broker {
     let broker = store.start().await;
     pass(1).await;
     for topic in topics {
@@ -28,7 +30,7 @@ async fn restarted_with(store: &Arc<Store>, topics: &[&str], config: Config) -> 
     store.try_start(config, PORTS).await.unwrap()
 }
 
-async fn ledgers(broker: &Broker) -> usize {
+pub async fn ledgers(broker: &Broker) -> usize {
     broker.logs().ledgers().list().await.unwrap().len()
 }
 
@@ -54,6 +56,145 @@ async fn an_unused_topic_is_trimmed_once_its_retention_has_run_out() {
     assert_eq!(ledgers(&broker).await, 1);
     pass(500).await;
     assert_eq!(ledgers(&broker).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_with_nothing_to_come_leaves_the_agenda() {
+    let broker = restarted_with(&Store::empty(), &["a", "held"], Config::default()).await;
+    pass(10).await;
+    assert!(!broker.0.policies.agenda().is_empty());
+    pass(120).await;
+    assert_eq!(broker.listed().await, ["held"]);
+    assert!(broker.0.policies.agenda().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unloaded_backlog_expires_on_time_by_each_policy() {
+    let evict = json!({ "limitTime": 600, "policy": "consumer_backlog_eviction" });
+    for (policy, value) in [
+        ("message_ttl_in_seconds", json!(600)),
+        ("message_age", evict),
+    ] {
+        for on_topic in [false, true] {
+            let broker = restarted_with(&Store::empty(), &["held"], Config::default()).await;
+            let data = broker.logs().ledgers().list().await.unwrap();
+            let is_stored = async || {
+                broker
+                    .logs()
+                    .ledgers()
+                    .list()
+                    .await
+                    .unwrap()
+                    .contains(&data[0])
+            };
+            pass(200).await;
+            match on_topic {
+                true => broker.set_own("held", policy, value.clone()).await.unwrap(),
+                false => broker.set_shared(policy, value.clone()).await,
+            }
+            pass(395).await;
+            assert!(is_stored().await, "{policy}");
+            pass(10).await;
+            assert!(broker.loaded().is_empty());
+            assert!(!is_stored().await, "{policy}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_expires_while_its_topic_is_unloaded() {
+    let config = Config {
+        subscription_expiration_time_minutes: 10,
+        ..Config::default()
+    };
+    let broker = restarted_with(&Store::empty(), &["held"], config).await;
+    pass(590).await;
+    assert_eq!(broker.listed().await, ["held"]);
+    pass(200).await;
+    assert!(broker.listed().await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loaded_topic_goes_once_it_has_been_inactive_for_long_enough() {
+    let broker = Store::empty().start().await;
+    broker.add_subscription("t", "s").await.unwrap();
+    pass(1000).await;
+    let subscription = SubscriptionName::parse("s").unwrap();
+    (broker
+        .delete_subscription(name("t"), subscription, false)
+        .await)
+        .unwrap();
+    pass(59).await;
+    assert_eq!(broker.listed().await, ["t"]);
+    pass(62).await;
+    assert!(broker.listed().await.is_empty() && broker.loaded().is_empty());
+    assert!(broker.0.policies.agenda().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn retention_keeps_even_an_empty_topic() {
+    let broker = Store::empty().start().await;
+    for (topic, minutes) in [("ever", -1), ("ten", 10)] {
+        broker.topic(&name(topic), true).await.unwrap();
+        let retention = json!({ "retentionTimeInMinutes": minutes, "retentionSizeInMB": -1 });
+        broker
+            .set_own(topic, "retention_policies", retention)
+            .await
+            .unwrap();
+    }
+    pass(599).await;
+    assert_eq!(broker.listed().await, ["ever", "ten"]);
+    pass(62).await;
+    assert_eq!(broker.listed().await, ["ever"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partitioned_topic_goes_whole_and_only_if_the_setting_says_so() {
+    for enabled in [false, true] {
+        let config = Config {
+            delete_inactive_partitioned_topics: enabled,
+            ..Config::default()
+        };
+        let broker = Store::empty().try_start(config, PORTS).await.unwrap();
+        broker.add_partitioned("t", 3).await.unwrap();
+        broker.topic(&name("t-partition-0"), false).await.unwrap();
+        broker.unload(&name("t-partition-0"), false).await.unwrap();
+        broker.add_subscription("t-partition-1", "s").await.unwrap();
+        pass(1000).await;
+        assert_eq!(broker.listed().await.len(), 3);
+        let (log, subscription) = (name("t-partition-1"), SubscriptionName::parse("s").unwrap());
+        broker
+            .delete_subscription(log, subscription, false)
+            .await
+            .unwrap();
+        pass(121).await;
+        assert_eq!(broker.listed().await.len(), if enabled { 0 } else { 3 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_made_while_a_topic_is_being_judged_saves_it() {
+    let (mut saved, mut refused) = (0, 0);
+    for turns in 0..300 {
+        let broker = Store::empty().start().await;
+        let topic = broker.topic(&name("t"), true).await.unwrap();
+        // The first visit is after a second, and the topic is ripe a minute later.
+        pass(61).await;
+        for _ in 0..turns {
+            tokio::task::yield_now().await;
+        }
+        let subscription = SubscriptionName::parse("s").unwrap();
+        let made = topic.ensure_subscription(subscription).await.is_ok();
+        pass(1).await;
+        assert_eq!(
+            broker.listed().await.len(),
+            usize::from(made),
+            "{turns} turns"
+        );
+        *(if made { &mut saved } else { &mut refused }) += 1;
+        broker.shutdown().await.unwrap();
+    }
+    assert!(saved > 0 && refused > 0, "{saved} saved, {refused} refused");
 }
 
 #[tokio::test(start_paused = true)]

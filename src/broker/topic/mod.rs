@@ -6,6 +6,7 @@
 
 mod admissions;
 mod clients;
+mod ending;
 mod producers;
 mod request;
 mod seams;

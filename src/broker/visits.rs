@@ -1,0 +1,350 @@
+//! The sweeper's visits. They carry out the policies of topics that are not loaded, and delete
+//! inactive topics.
+//!
+//! A topic that is not loaded is opened in private, does what is due, says when more will be, and is
+//! closed again. Nothing else happens to it until then, or until its policies change.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Broker, BrokerError, TopicKind,
+    intent::Action,
+    locks::Scope,
+    registry::whole_topic,
+    topic::{Topic, Upkeep},
+};
+use crate::{
+    clock::Now,
+    config::Config,
+    names::{NamespaceName, TopicName},
+    policy::{InactiveMode, Inactivity, QuotaAction, TopicPolicy},
+};
+
+const VISITS_AT_ONCE: usize = 4;
+/// Keeps visits out of the way of a start, and of the clients that a topic is loaded for.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+/// Any later time is taken as this far off.
+const HORIZON: Duration = Duration::from_secs(365 * 24 * 3600);
+
+fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+/// The longest that Pulsar's settings let anything due wait.
+fn longest_pause(config: &Config) -> Duration {
+    let minutes = (config.message_expiry_check_interval_in_minutes)
+        .min(config.subscription_expiry_check_interval_in_minutes);
+    (seconds(minutes) * 60)
+        .min(seconds(config.backlog_quota_check_interval_in_seconds))
+        .min(seconds(config.retention_check_interval_in_seconds))
+}
+
+/// Whether only the topic itself can tell when it has something to do.
+fn has_timers(policy: &TopicPolicy) -> bool {
+    let limits = policy.retention;
+    let actions = [
+        policy.backlog_age.map(|quota| quota.action),
+        policy.backlog_bytes.map(|quota| quota.action),
+    ];
+    policy.message_ttl.is_some()
+        || policy.subscription_expiry.is_some()
+        || actions.contains(&Some(QuotaAction::Evict))
+        || limits.time.is_some_and(|time| !time.is_zero())
+        || limits.bytes.is_some_and(|bytes| bytes > 0)
+}
+
+fn is_inactive(rule: Inactivity, upkeep: &Upkeep) -> bool {
+    let unneeded = match rule.mode {
+        InactiveMode::NoSubscriptions => upkeep.subscriptions == 0,
+        InactiveMode::SubscriptionsCaughtUp => !upkeep.has_backlog,
+    };
+    unneeded && upkeep.unused_since_ms.is_some() && !upkeep.retains_entries
+}
+
+/// How much longer a loaded topic must go without clients.
+fn time_left(rule: Inactivity, upkeep: &Upkeep, now: Now) -> Duration {
+    let unused_ms = upkeep
+        .unused_since_ms
+        .map_or(0, |since| now.ms.saturating_sub(since));
+    rule.after.saturating_sub(Duration::from_millis(unused_ms))
+}
+
+impl Broker {
+    /// Call it when a topic is created or loaded.
+    pub(super) fn note_use(&self, log: &TopicName) {
+        self.0.policies.change(|agenda| {
+            let note = agenda.note(log);
+            note.resting_since = None;
+            note.mark_active();
+            agenda.plan(log, Instant::now() + SETTLING_TIME);
+        });
+    }
+
+    pub(super) fn visit_soon(&self, logs: &[TopicName], delay: Duration) {
+        let now = Instant::now();
+        self.0.policies.change(|agenda| {
+            logs.iter()
+                .for_each(|log| agenda.discover(log, now + delay, now));
+        });
+    }
+
+    pub(super) async fn run_visits(&self) {
+        let state = &self.0.policies;
+        for namespace in self.all_namespaces().await {
+            self.visit_namespace(&namespace, SETTLING_TIME).await;
+        }
+        let (mut visits, mut endings) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let ending = |(log, topic): (TopicName, Topic)| async move {
+            topic.closed().await;
+            log
+        };
+        loop {
+            while let Some(namespace) = { state.agenda().namespaces.pop_first() } {
+                self.visit_namespace(&namespace, Duration::ZERO).await;
+            }
+            let now = Instant::now();
+            while visits.len() < VISITS_AT_ONCE
+                && let Some(log) = state.agenda().take_due(now)
+            {
+                visits.push(self.visit(log));
+            }
+            let next = state.agenda().next_visit();
+            let next = next.filter(|_| visits.len() < VISITS_AT_ONCE);
+            tokio::select! {
+                () = state.changed.notified() => {}
+                () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
+                Some(unwatched) = visits.next() => endings.extend(unwatched.map(ending)),
+                Some(log) = endings.next() => {
+                    let mut agenda = state.agenda();
+                    agenda.note(&log).watched = false;
+                    agenda.plan(&log, Instant::now());
+                }
+            }
+        }
+    }
+
+    async fn visit_namespace(&self, namespace: &NamespaceName, delay: Duration) {
+        match self.all_topics(namespace).await {
+            Ok(logs) => self.visit_soon(&logs, delay),
+            Err(BrokerError::NotFound(_)) => {}
+            Err(error) => tracing::warn!("cannot apply the policies of {namespace}: {error}"),
+        }
+    }
+
+    /// Returns the topic if it is loaded, and its end is not waited for yet.
+    async fn visit(&self, log: TopicName) -> Option<(TopicName, Topic)> {
+        let name = log.clone();
+        let visited = self.detach(|broker| async move {
+            if broker.look_after(&name).await? {
+                broker.delete_if_inactive(&whole_topic(&name)).await?;
+            }
+            Ok(())
+        });
+        let visited = visited.await;
+        let (loaded, now) = (self.if_loaded(&log), Instant::now());
+        let mut agenda = self.0.policies.agenda();
+        let note = agenda.note(&log);
+        let unwatched = loaded.filter(|_| !std::mem::replace(&mut note.watched, true));
+        match visited {
+            Ok(()) | Err(BrokerError::NotFound(_)) => {}
+            Err(error) => {
+                if !matches!(error, BrokerError::Unavailable(_)) {
+                    tracing::warn!("cannot apply the policies of {log}, to be retried: {error}");
+                }
+                note.ripe = false;
+                let retry = note.paced(now, LONGEST_RETRY, now);
+                agenda.plan(&log, retry);
+            }
+        }
+        agenda.tidy(&log);
+        unwatched.map(|topic| (log, topic))
+    }
+
+    /// Does what is due and plans the next visit. Returns whether the log has just become ripe.
+    async fn look_after(&self, log: &TopicName) -> Result<bool, BrokerError> {
+        let _hold = self.share(log).await?;
+        let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
+        let policy = self.resolve_policy(log).await?;
+        let rule = self.inactivity(log, &policy);
+        let frequency = seconds(self.config().delete_inactive_topics_frequency_seconds);
+        let Some(topic) = self.if_loaded(log) else {
+            return self.look_after_resting(log, policy, frequency).await;
+        };
+        // It sees to its other policies by itself.
+        let Some(rule) = rule else {
+            return Ok(false);
+        };
+        let (upkeep, now) = (topic.upkeep().await?, Now::read(&**self.clock()));
+        self.0
+            .policies
+            .change(|it| it.plan(log, now.instant + frequency));
+        Ok(self.judge(log, rule, &upkeep, time_left(rule, &upkeep, now)))
+    }
+
+    async fn look_after_resting(
+        &self,
+        log: &TopicName,
+        policy: Arc<TopicPolicy>,
+        frequency: Duration,
+    ) -> Result<bool, BrokerError> {
+        let (state, config, now) = (&self.0.policies, self.config(), Instant::now());
+        let rule = self.inactivity(log, &policy);
+        let (resting_since, inactive_since) = state.change(|agenda| {
+            let note = agenda.note(log);
+            if note.resting_since.is_none() {
+                // It may have had clients to the last.
+                note.mark_active();
+            }
+            let resting_since = *note.resting_since.get_or_insert(now);
+            (resting_since, *note.inactive_since.get_or_insert(now))
+        });
+        let grace_ends = resting_since + seconds(config.retention_check_interval_in_seconds);
+        // With the default settings one load then serves both purposes.
+        let ripens = rule.map(|rule| inactive_since + rule.after);
+        let first_need = ripens
+            .filter(|at| *at + frequency < grace_ends)
+            .unwrap_or(grace_ends);
+        if !self.has_state(log).await? {
+            return Ok(false);
+        }
+        if !has_timers(&policy) && now < first_need {
+            state.change(|agenda| agenda.plan(log, first_need));
+            return Ok(false);
+        }
+        let upkeep = self.inspect(log, policy, grace_ends <= now).await?;
+        let end = Now::read(&**self.clock());
+        state.change(|agenda| {
+            if let Some(due_ms) = upkeep.due_ms {
+                let wait = Duration::from_millis(due_ms.saturating_sub(end.ms)).min(HORIZON);
+                let (note, longest) = (agenda.note(log), longest_pause(config));
+                let at = note.paced(end.instant + wait, longest, end.instant);
+                agenda.plan(log, at);
+            }
+            if now < grace_ends && !upkeep.is_blank {
+                agenda.plan(log, grace_ends);
+            }
+        });
+        Ok(rule.is_some_and(|rule| self.judge(log, rule, &upkeep, Duration::ZERO)))
+    }
+
+    /// False if it does not exist, or is a partition that was never used.
+    async fn has_state(&self, log: &TopicName) -> Result<bool, BrokerError> {
+        if log.is_persistent() {
+            return Ok(self.logs().exists(log).await?);
+        }
+        Ok(matches!(
+            self.find(log).await?,
+            Some(TopicKind::Plain | TopicKind::Partition)
+        ))
+    }
+
+    /// Opens a log that is not loaded, and that the caller keeps so. No client ever sees this
+    /// instance of the topic, so closing it disturbs none.
+    pub(super) async fn inspect(
+        &self,
+        log: &TopicName,
+        policy: Arc<TopicPolicy>,
+        trim: bool,
+    ) -> Result<Upkeep, BrokerError> {
+        let topic = Topic::load(log.clone(), self.0.context.clone(), policy).await?;
+        let upkeep = async {
+            let upkeep = topic.upkeep().await?;
+            if !trim {
+                return Ok(upkeep);
+            }
+            topic.trim().await?;
+            topic.upkeep().await
+        };
+        let upkeep = upkeep.await;
+        topic.close(true).await.and(upkeep)
+    }
+
+    /// The rule by which this log's topic is deleted, if any. As in Pulsar, a topic outlasts its
+    /// last use by its retention time even if it is empty.
+    fn inactivity(&self, log: &TopicName, policy: &TopicPolicy) -> Option<Inactivity> {
+        let partition = log.as_partition().is_some();
+        if log.is_system() || (partition && !self.config().delete_inactive_partitioned_topics) {
+            return None;
+        }
+        let mut rule = policy.delete_when_inactive?;
+        if log.is_persistent() {
+            rule.after = rule.after.max(policy.retention.time?);
+        }
+        Some(rule)
+    }
+
+    /// Returns whether the log has just become ripe. It is not before `at_least` has passed.
+    fn judge(
+        &self,
+        log: &TopicName,
+        rule: Inactivity,
+        upkeep: &Upkeep,
+        at_least: Duration,
+    ) -> bool {
+        let now = Instant::now();
+        self.0.policies.change(|agenda| {
+            let note = agenda.note(log);
+            if !is_inactive(rule, upkeep) {
+                note.mark_active();
+                return false;
+            }
+            let ripens = (*note.inactive_since.get_or_insert(now) + rule.after).max(now + at_least);
+            let was_ripe = std::mem::replace(&mut note.ripe, ripens <= now);
+            if now < ripens {
+                agenda.plan(log, ripens);
+            }
+            ripens <= now && !was_ripe
+        })
+    }
+
+    /// Decides afresh while nothing can load the topic or change its policies.
+    async fn delete_if_inactive(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        let _hold = self.own(topic).await?;
+        let Some(kind) = self.find(topic).await? else {
+            self.0.policies.agenda().forget(topic);
+            return Ok(());
+        };
+        let (logs, mut used) = (kind.logs(topic)?, Vec::new());
+        let policy = self.resolve_policy(topic).await?;
+        let Some(rule) = self.inactivity(&logs[0], &policy) else {
+            return Ok(());
+        };
+        for log in &logs {
+            let ripe = (self.0.policies.agenda()).is_ripe(log, rule.after, Instant::now());
+            if ripe {
+                used.push(log);
+            } else if kind == TopicKind::Plain || self.has_state(log).await? {
+                return Ok(());
+            }
+        }
+        for log in &used {
+            if let Some(loaded) = self.if_loaded(log) {
+                let (upkeep, now) = (loaded.upkeep().await?, Now::read(&**self.clock()));
+                if !is_inactive(rule, &upkeep) || !time_left(rule, &upkeep, now).is_zero() {
+                    self.note_use(log);
+                    return Ok(());
+                }
+            }
+        }
+        // A client that holds a loaded topic needs no lock, and may have come and gone since. So
+        // the last word is with what each log holds once it is closed.
+        for log in used {
+            let inactive = match self.unload(log, false).await {
+                Ok(()) => is_inactive(rule, &self.inspect(log, policy.clone(), false).await?),
+                Err(BrokerError::InUse(_)) => false,
+                Err(error) => return Err(error),
+            };
+            if !inactive {
+                self.note_use(log);
+                return Ok(());
+            }
+        }
+        self.commit(topic, Action::DeleteTopic, &logs).await?;
+        tracing::info!("deleted {topic}, which was inactive for {:?}", rule.after);
+        Ok(())
+    }
+}

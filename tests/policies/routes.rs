@@ -1,0 +1,383 @@
+//! Setting, reading and removing policies, at each level.
+
+use super::*;
+
+struct Case {
+    /// Verb and route on a namespace, and on a topic.
+    routes: [(&'static str, &'static str); 2],
+    key: &'static str,
+    setting: (&'static str, &'static str),
+    /// For the broker, the namespace and the topic.
+    values: [Value; 3],
+}
+
+fn cases() -> Vec<Case> {
+    let post = |route| [("POST", route); 2];
+    let inactive = |seconds, enabled| {
+        json!({
+            "inactiveTopicDeleteMode": "delete_when_no_subscriptions",
+            "maxInactiveDurationSeconds": seconds,
+            "deleteWhileInactive": enabled,
+        })
+    };
+    let delayed =
+        |active, tick| json!({ "active": active, "tickTime": tick, "maxDeliveryDelayInMillis": 0 });
+    let case = |routes, key, setting, values| Case {
+        routes,
+        key,
+        setting,
+        values,
+    };
+    vec![
+        case(
+            post("retention"),
+            "retention_policies",
+            ("defaultRetentionSizeInMB", "9"),
+            [retention(0, 9), retention(-1, 5), retention(0, 0)],
+        ),
+        case(
+            post("messageTTL"),
+            "message_ttl_in_seconds",
+            ("ttlDurationDefaultInSeconds", "9"),
+            [9, 5, 0].map(Value::from),
+        ),
+        case(
+            post("subscriptionExpirationTime"),
+            "subscription_expiration_time_minutes",
+            ("subscriptionExpirationTimeMinutes", "9"),
+            [9, 0, 5].map(Value::from),
+        ),
+        case(
+            post("inactiveTopicPolicies"),
+            "inactive_topic_policies",
+            ("brokerDeleteInactiveTopicsFrequencySeconds", "900"),
+            [inactive(900, true), inactive(5, false), inactive(700, true)],
+        ),
+        case(
+            [("POST", "deduplication"), ("POST", "deduplicationEnabled")],
+            "deduplicationEnabled",
+            ("brokerDeduplicationEnabled", "true"),
+            [true, false, true].map(Value::from),
+        ),
+        case(
+            post("delayedDelivery"),
+            "delayed_delivery_policies",
+            ("delayedDeliveryEnabled", "false"),
+            [delayed(false, 1000), delayed(true, 5), delayed(false, 7)],
+        ),
+        case(
+            [
+                ("PUT", "compactionThreshold"),
+                ("POST", "compactionThreshold"),
+            ],
+            "compaction_threshold",
+            ("brokerServiceCompactionThresholdInBytes", "9"),
+            [9, 1_i64 << 40, 0].map(Value::from),
+        ),
+        case(
+            [("PUT", "schemaCompatibilityStrategy"); 2],
+            "schema_compatibility_strategy",
+            ("schemaCompatibilityStrategy", "BACKWARD"),
+            ["BACKWARD", "ALWAYS_COMPATIBLE", "FULL_TRANSITIVE"].map(Value::from),
+        ),
+        case(
+            post("schemaValidationEnforced"),
+            "schema_validation_enforced",
+            ("isSchemaValidationEnforced", "false"),
+            [false, true, false].map(Value::from),
+        ),
+    ]
+}
+
+/// `null` if it is unset.
+#[track_caller]
+fn read(broker: &Broker, path: &str) -> Value {
+    match broker.get(path) {
+        response if response.status == 204 => Value::Null,
+        response => response.expect(200).json(),
+    }
+}
+
+#[test]
+fn a_topic_outranks_its_namespace_and_that_the_broker_across_crashes() {
+    let with = |setup: Setup, case: &Case| setup.set(case.setting.0, case.setting.1);
+    let mut broker = cases().iter().fold(Setup::default(), with).start();
+    broker
+        .put(&format!("{TOPICS}/t/partitions"), "2")
+        .expect(204);
+    let paths = |case: &Case| {
+        [
+            format!("{NAMESPACE}/{}", case.routes[0].1),
+            format!("{TOPICS}/t/{}", case.routes[1].1),
+        ]
+    };
+    // So many of the two levels are set.
+    let check = |broker: &Broker, set: usize| {
+        let whole = broker.get(NAMESPACE).expect(200).json();
+        for case in cases() {
+            let [shared, own] = paths(&case);
+            let blank = match case.key {
+                "schema_compatibility_strategy" => json!("UNDEFINED"),
+                "schema_validation_enforced" => json!(false),
+                _ => Value::Null,
+            };
+            let of_namespace = if set > 0 { &case.values[1] } else { &blank };
+            assert_eq!(read(broker, &shared), *of_namespace, "{shared}");
+            assert_eq!(whole[case.key], *of_namespace, "{}", case.key);
+            assert_eq!(
+                read(broker, &own),
+                json!((set > 1).then_some(&case.values[2])),
+                "{own}"
+            );
+            assert_eq!(
+                read(broker, &format!("{own}?applied=true")),
+                case.values[set],
+                "{own}"
+            );
+        }
+    };
+    check(&broker, 0);
+    for level in [0, 1] {
+        for case in cases() {
+            let (verb, value) = (case.routes[level].0, case.values[level + 1].to_string());
+            broker.http(verb, &paths(&case)[level], &value).expect(204);
+        }
+        broker.crash_and_restart();
+        check(&broker, level + 1);
+    }
+    for level in [1, 0] {
+        for case in cases() {
+            broker.delete(&paths(&case)[level]).expect(204);
+        }
+        broker.crash_and_restart();
+        check(&broker, level);
+    }
+}
+
+#[test]
+fn the_two_quotas_are_set_and_resolved_apart() {
+    let broker = Setup::default()
+        .set("backlogQuotaDefaultLimitGB", 0.5)
+        .start();
+    broker.create_subscription("t", "s");
+    let quota = |size: i64, time: i64, action: &str| json!({ "limit": size, "limitSize": size, "limitTime": time, "policy": action });
+    let (shared, own) = (
+        format!("{NAMESPACE}/backlogQuotaMap"),
+        format!("{TOPICS}/t/backlogQuotaMap"),
+    );
+    let applied = || read(&broker, &format!("{own}?applied=true"));
+    let default = quota(1 << 29, -1, "producer_request_hold");
+    assert_eq!(
+        [read(&broker, &shared), read(&broker, &own)],
+        [json!({}), json!({})]
+    );
+    assert_eq!(
+        applied(),
+        json!({ "destination_storage": default, "message_age": default })
+    );
+
+    // As the Go client's tests spell it.
+    broker.set_shared(
+        "backlogQuota",
+        json!({ "limit": "1024", "policy": "producer_exception" }),
+    );
+    let (size, age) = (
+        quota(1024, -1, "producer_exception"),
+        quota(-1, 9, "consumer_backlog_eviction"),
+    );
+    broker.set_own(
+        "t",
+        "backlogQuota?backlogQuotaType=message_age",
+        age.clone(),
+    );
+    assert_eq!(
+        read(&broker, &shared),
+        json!({ "destination_storage": size })
+    );
+    assert_eq!(read(&broker, &own), json!({ "message_age": age }));
+    assert_eq!(
+        applied(),
+        json!({ "destination_storage": size, "message_age": age })
+    );
+
+    broker
+        .delete(&format!("{TOPICS}/t/backlogQuota"))
+        .expect(204);
+    broker
+        .delete(&format!(
+            "{NAMESPACE}/backlogQuota?backlogQuotaType=destination_storage"
+        ))
+        .expect(204);
+    assert_eq!(
+        applied(),
+        json!({ "destination_storage": default, "message_age": age })
+    );
+}
+
+#[test]
+fn a_quota_must_stay_below_the_retention() {
+    let broker = Broker::start();
+    broker.create_subscription("t", "s");
+    let by_size = |bytes: u64| json!({ "limitSize": bytes, "policy": "producer_exception" });
+    let by_age = json!({ "limitTime": 600, "policy": "producer_exception" });
+    broker.set_shared("retention", retention(10, 2));
+    broker.set_shared("backlogQuota", by_size(MIB));
+    for owner in [NAMESPACE.to_owned(), format!("{TOPICS}/t")] {
+        for (route, value) in [
+            ("backlogQuota", by_size(2 * MIB)),
+            ("backlogQuota?backlogQuotaType=message_age", by_age.clone()),
+            ("retention", retention(10, 1)),
+        ] {
+            let refusal = broker
+                .post(&format!("{owner}/{route}"), &value.to_string())
+                .expect(412);
+            assert!(refusal.body.contains("below the retention"), "{refusal:?}");
+        }
+    }
+    broker.set_own("t", "retention", retention(-1, -1));
+    broker.set_own("t", "backlogQuota", by_size(2 * MIB));
+    assert_eq!(
+        read(&broker, &format!("{NAMESPACE}/retention")),
+        retention(10, 2)
+    );
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_cause_and_change_nothing() {
+    let broker = Broker::start();
+    broker
+        .put(&format!("{TOPICS}/t/partitions"), "2")
+        .expect(204);
+    let before = broker.get(NAMESPACE).json();
+    for owner in [NAMESPACE.to_owned(), format!("{TOPICS}/t")] {
+        for (route, body, status, cause) in [
+            (
+                "retention",
+                json!({ "retentionTimeInMinute": 1 }),
+                400,
+                "retentionTimeInMinutes",
+            ),
+            ("retention", retention(0, 5), 412, "both"),
+            ("retention", retention(-2, 5), 412, "below -1"),
+            ("retention?isGlobal=true", retention(1, 1), 501, "isGlobal"),
+            ("messageTTL", json!(-1), 412, "negative"),
+            ("messageTTL", json!(1_i64 << 31), 400, "32 bits"),
+            ("messageTTL", json!(1.5), 400, "whole number"),
+            (
+                "backlogQuota",
+                json!({ "limitSize": 1, "policy": "drop" }),
+                400,
+                "producer_exception",
+            ),
+            (
+                "backlogQuota",
+                json!({ "policy": "producer_exception" }),
+                412,
+                "limitSize",
+            ),
+            (
+                "backlogQuota?backlogQuotaType=size",
+                json!({}),
+                400,
+                "message_age",
+            ),
+            (
+                "inactiveTopicPolicies",
+                json!({ "deleteWhileInactive": true }),
+                412,
+                "Mode",
+            ),
+            (
+                "delayedDelivery",
+                json!({ "active": true, "maxDelayInMillis": 5 }),
+                501,
+                "maxDelivery",
+            ),
+            ("schemaValidationEnforced", json!("yes"), 400, "boolean"),
+        ] {
+            let refusal = broker.post(&format!("{owner}/{route}"), &body.to_string());
+            assert!(
+                refusal.status == status && refusal.body.contains(cause),
+                "{route}: {refusal:?}"
+            );
+        }
+    }
+    for (owner, status) in [
+        (format!("{NAMESPACE}-not"), 404),
+        (format!("{TOPICS}/missing"), 404),
+        (format!("{TOPICS}/t-partition-0"), 412),
+    ] {
+        for verb in ["GET", "POST", "DELETE"] {
+            broker
+                .http(
+                    verb,
+                    &format!("{owner}/messageTTL"),
+                    if verb == "POST" { "5" } else { "" },
+                )
+                .expect(status);
+        }
+    }
+    assert_eq!(broker.get(NAMESPACE).json(), before);
+    broker.get(&format!("{TOPICS}/t/retention")).expect(204);
+}
+
+#[test]
+fn a_new_namespace_takes_its_policies_from_the_request() {
+    let broker = Broker::start();
+    let path = "/admin/v2/namespaces/public/new";
+    let quota =
+        json!({ "limit": MIB, "limitSize": MIB, "limitTime": -1, "policy": "producer_exception" });
+    let mut body = json!({
+        "retention_policies": retention(1, 1),
+        "backlog_quota_map": { "destination_storage": quota },
+        "message_ttl_in_seconds": 0,
+        "deduplicationEnabled": false,
+        "is_allow_auto_update_schema": false,
+        "schema_auto_update_compatibility_strategy": "Backward",
+    });
+    broker.put(path, &body.to_string()).expect(412);
+    body["retention_policies"] = retention(1, 2);
+    broker.put(path, &body.to_string()).expect(204);
+    let shown = broker.get(path).expect(200).json();
+    for (key, value) in body.as_object().unwrap() {
+        assert_eq!(shown[key], *value, "{key}");
+    }
+    for (route, value) in [
+        ("isAllowAutoUpdateSchema", json!(false)),
+        ("schemaAutoUpdateCompatibilityStrategy", json!("Backward")),
+        (
+            "schemaCompatibilityStrategy?applied=true",
+            json!("BACKWARD"),
+        ),
+    ] {
+        assert_eq!(read(&broker, &format!("{path}/{route}")), value);
+    }
+    assert_eq!(
+        read(&broker, &format!("{NAMESPACE}/isAllowAutoUpdateSchema")),
+        true
+    );
+}
+
+#[test]
+fn policies_go_with_their_topic_and_last_as_long() {
+    let mut broker = Broker::start();
+    let (stored, transient) = (
+        format!("{TOPICS}/t"),
+        "/admin/v2/non-persistent/public/default/t",
+    );
+    broker.create_subscription("t", "s");
+    broker.producer("non-persistent://public/default/t").close();
+    broker
+        .post(&format!("{stored}/messageTTL?messageTTL=5"), "")
+        .expect(204);
+    broker
+        .post(&format!("{transient}/messageTTL?messageTTL=7"), "")
+        .expect(204);
+    broker.crash_and_restart();
+    for (topic, seconds) in [(&*stored, 5), (transient, 7)] {
+        assert_eq!(read(&broker, &format!("{topic}/messageTTL")), seconds);
+        broker.delete(topic).expect(204);
+        broker.put(topic, "").expect(204);
+        broker.get(&format!("{topic}/messageTTL")).expect(204);
+    }
+}
