@@ -68,7 +68,7 @@ fn in_the_second_mode_subscriptions_count_only_while_they_have_a_backlog() {
     });
     let_the_sweeper_pass(&broker);
     let mut consumer = broker.consumer(Subscribe::exclusive("behind", "s"));
-    assert_eq!(consumer.receive_exactly(1)[0].id, id);
+    assert_eq!(consumer.read_through(id)[0].id, id);
     consumer.ack([id]);
     consumer.close();
     wait_until("the other to go", || !broker.has_topic("behind"));

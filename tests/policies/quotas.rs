@@ -50,7 +50,7 @@ fn producers_are_shut_out_until_the_backlog_is_consumed() {
             broker.crash_and_restart();
             wait_until("it to bite again", || refusal(&broker, topic) == Some(code));
             let mut consumer = broker.consumer(Subscribe::exclusive(topic, "s"));
-            assert_eq!(consumer.receive_exactly(1)[0].id, id);
+            assert_eq!(consumer.read_through(id)[0].id, id);
             consumer.ack([id]);
             broker.producer(topic).send("room again");
         }
