@@ -48,14 +48,10 @@ pub fn intent_path(topic: &TopicName) -> String {
     format!("{INTENTS}/{}", form_encode(name))
 }
 
-pub fn topic_policies_folder(namespace: &NamespaceName) -> String {
-    format!("{TOPIC_POLICIES}/{}", form_encode(&namespace.to_string()))
-}
-
 pub fn topic_policies_path(topic: &TopicName) -> String {
-    let folder = topic_policies_folder(topic.namespace());
-    let prefix = if topic.is_persistent() { "" } else { "non-" };
-    format!("{folder}/{prefix}persistent:{}", form_encode(topic.local()))
+    let namespace = form_encode(&topic.namespace().to_string());
+    let (domain, local) = (topic.domain().as_str(), form_encode(topic.local()));
+    format!("{TOPIC_POLICIES}/{namespace}/{domain}:{local}")
 }
 
 /// Pulsar's `ClusterData`. We act on none of its fields, so it is kept as given.

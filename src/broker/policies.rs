@@ -11,9 +11,9 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{
-    Broker, BrokerError,
+    Broker, BrokerError, TopicKind,
     agenda::Agenda,
-    catalog::{FORMAT, namespace_path, topic_policies_folder, topic_policies_path},
+    catalog::{FORMAT, namespace_path, topic_policies_path},
     lifecycle::for_all,
     locks::Scope,
     registry::{missing, whole_topic},
@@ -194,6 +194,13 @@ impl Broker {
             if sets {
                 layers.check_after_setting(policy).map_err(refused)?;
             }
+            if sets && kind == TopicKind::Plain && !name.is_persistent() {
+                // Without a record it would end unseen, and leave its policies to the next of its name.
+                match broker.store_non_persistent(&name).await {
+                    Ok(()) | Err(BrokerError::Metadata(MetadataError::Conflict(_))) => {}
+                    Err(error) => return Err(error),
+                }
+            }
             let written = broker.write_topic_policies(&name, layers.topic).await;
             broker.visit_soon(&logs, Duration::ZERO);
             broker.tell_loaded(logs).await;
@@ -241,15 +248,6 @@ impl Broker {
     pub(super) async fn delete_policies(&self, topic: &TopicName) -> Result<(), BrokerError> {
         self.0.policies.agenda().forget(topic);
         Ok(self.0.catalog.remove(&topic_policies_path(topic)).await?)
-    }
-
-    /// A step of deleting a namespace: a non-persistent topic can end without being deleted.
-    pub(super) async fn delete_policies_in(&self, name: &NamespaceName) -> Result<(), BrokerError> {
-        let folder = topic_policies_folder(name);
-        for child in self.0.catalog.children(&folder).await? {
-            self.0.catalog.remove(&format!("{folder}/{child}")).await?;
-        }
-        Ok(())
     }
 }
 

@@ -275,7 +275,6 @@ impl Broker {
                     broker.roll_forward(&topic).await?;
                 }
             }
-            broker.delete_policies_in(&name).await?;
             let _turn = broker.0.tenancy.lock().await;
             Ok(broker.0.catalog.remove(&namespace_path(&name)).await?)
         })
