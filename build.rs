@@ -12,6 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     schemas.sort();
-    prost_build::Config::new().compile_fds(protox::compile(schemas, ["proto"])?)?;
+    prost_build::Config::new()
+        .bytes([".geminga.log.CheckpointRecord.DelayRun"])
+        .compile_fds(protox::compile(schemas, ["proto"])?)?;
     Ok(())
 }

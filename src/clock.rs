@@ -2,9 +2,11 @@
 //!
 //! Intervals and timers use `tokio::time`, which a test can pause.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub trait Clock: Send + Sync {
     /// Milliseconds since the Unix epoch. May jump in either direction.
@@ -24,6 +26,11 @@ impl Now {
             instant: Instant::now(),
             ms: clock.now_ms(),
         }
+    }
+
+    /// When to look again for a wall-clock time to have come. Never far off, as that clock may jump.
+    pub fn instant_at(self, ms: u64) -> Instant {
+        self.instant + Duration::from_millis(ms.saturating_sub(self.ms)).min(LONGEST_WAIT)
     }
 }
 

@@ -24,6 +24,23 @@ impl<T> Reply<T> {
         Self(Some(Box::new(answer)))
     }
 
+    /// A reply, and the future of its answer.
+    pub fn channel() -> (
+        Self,
+        impl Future<Output = Result<T, BrokerError>> + Send + use<T>,
+    )
+    where
+        T: Send + 'static,
+    {
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        let reply = Self::new(|outcome| drop(answer.send(outcome)));
+        (reply, async {
+            answered
+                .await
+                .unwrap_or_else(|_| Err(BrokerError::unloading()))
+        })
+    }
+
     pub fn none() -> Self {
         Self(None)
     }
@@ -60,7 +77,10 @@ pub struct SendId {
 
 /// A producer hears of its sends in the order in which it made them.
 pub trait ProducerLink: ClientLink {
-    /// The entries are durable, at consecutive positions from `first`.
+    /// It has to wait for the topic to become free.
+    fn queued(&self);
+
+    /// The entries are durable, at consecutive positions from `first`. A duplicate is at `EARLIEST`.
     fn confirmed(&self, sends: &[SendId], first: Position);
 
     fn failed(&self, send: SendId, error: &BrokerError);
@@ -84,4 +104,7 @@ pub trait ConsumerLink: ClientLink {
 
     /// Says whether this is the consumer that a Failover subscription serves.
     fn set_active(&self, active: bool);
+
+    /// The topic is terminated, and everything in it is acknowledged.
+    fn reached_end(&self);
 }

@@ -79,13 +79,11 @@ impl Cache {
 
     /// The entry at `position` and those after it in the same run. Empty on a miss.
     pub fn run_from(&self, position: Position) -> &[Entry] {
-        match self.runs.range(..=position).next_back() {
-            Some((first, run)) if first.ledger == position.ledger => {
-                let skip = (position.entry.0 - first.entry.0) as usize;
-                run.entries.get(skip..).unwrap_or_default()
-            }
-            _ => &[],
-        }
+        let Some((_, run)) = self.runs.range(..=position).next_back() else {
+            return &[];
+        };
+        let found = run.entries.binary_search_by_key(&position, Entry::position);
+        found.map_or(&[], |index| &run.entries[index..])
     }
 
     pub fn next_run_start(&self, after: Position) -> Option<Position> {

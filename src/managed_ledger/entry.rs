@@ -4,10 +4,10 @@ use std::num::NonZeroU32;
 
 use bytes::Bytes;
 
-use super::LogError;
+use super::{BatchBits, LogError};
 use crate::{
     names::Position,
-    protocol::{MessageBody, Stamp, Summary},
+    protocol::{BodyError, MessageBody, Stamp, Summary},
 };
 
 /// An entry that has no position yet.
@@ -16,12 +16,14 @@ pub struct NewEntry {
     pub(super) body: Bytes,
     batch_size: Option<NonZeroU32>,
     pub(super) publish_time_ms: u64,
+    is_chunk: bool,
 }
 
 impl NewEntry {
     pub fn new(body: &MessageBody, summary: &Summary<'_>) -> Self {
         Self {
             body: body.bytes().clone(),
+            is_chunk: summary.chunk.is_some(),
             batch_size: summary.batch_size.and_then(NonZeroU32::new),
             publish_time_ms: summary.publish_time_ms,
         }
@@ -29,6 +31,10 @@ impl NewEntry {
 
     pub fn messages(&self) -> u32 {
         self.batch_size.map_or(1, NonZeroU32::get)
+    }
+
+    pub fn summary(&self) -> Summary<'_> {
+        Summary::read(&self.body).unwrap_or_default()
     }
 
     pub fn size(&self) -> usize {
@@ -39,7 +45,9 @@ impl NewEntry {
     pub(super) fn placed(self, position: Position, stored: Bytes) -> Entry {
         Entry {
             position,
-            stamp_bytes: (stored.len() - self.body.len()) as u32,
+            stamp_bytes: (stored.len() - self.body.len()) as u16,
+            is_chunk: self.is_chunk,
+            is_thinned: false,
             stored,
             batch_size: self.batch_size,
             publish_time_ms: self.publish_time_ms,
@@ -51,7 +59,10 @@ impl NewEntry {
 pub struct Entry {
     position: Position,
     stored: Bytes,
-    stamp_bytes: u32,
+    stamp_bytes: u16,
+    is_chunk: bool,
+    /// Compaction has left out some of its messages.
+    is_thinned: bool,
     batch_size: Option<NonZeroU32>,
     publish_time_ms: u64,
 }
@@ -64,7 +75,10 @@ impl Entry {
         let summary = Summary::read(body).map_err(damaged)?;
         Ok(Self {
             position,
-            stamp_bytes: (stored.len() - body.len()) as u32,
+            stamp_bytes: u16::try_from(stored.len() - body.len())
+                .map_err(|_| damaged(BodyError::Malformed("its stamp is too long")))?,
+            is_chunk: summary.chunk.is_some(),
+            is_thinned: summary.is_thinned,
             batch_size: summary.batch_size.and_then(NonZeroU32::new),
             publish_time_ms: summary.publish_time_ms,
             stored,
@@ -74,6 +88,7 @@ impl Entry {
     /// Takes back an entry that its ledger could not confirm.
     pub(super) fn unplaced(self) -> NewEntry {
         NewEntry {
+            is_chunk: self.is_chunk,
             batch_size: self.batch_size,
             publish_time_ms: self.publish_time_ms,
             body: self.into_bytes(false),
@@ -98,6 +113,28 @@ impl Entry {
 
     pub fn stamp(&self) -> Option<Stamp> {
         Stamp::split(&self.stored).ok()?.0
+    }
+
+    /// When the broker stored it, by the broker's own clock.
+    pub fn broker_time_ms(&self) -> u64 {
+        self.stamp()
+            .map_or(self.publish_time_ms, |it| it.broker_time_ms)
+    }
+
+    pub fn summary(&self) -> Summary<'_> {
+        Summary::read(self.body()).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn is_chunk(&self) -> bool {
+        self.is_chunk
+    }
+
+    /// The messages of its batch that compaction has kept, unless that is all of them.
+    #[inline]
+    pub fn survivors(&self) -> Option<BatchBits> {
+        self.is_thinned
+            .then(|| BatchBits::of_indexes(self.summary().surviving_indexes()))
     }
 
     pub fn body(&self) -> &[u8] {

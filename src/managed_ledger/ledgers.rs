@@ -4,7 +4,10 @@ use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
 use tokio::sync::OnceCell;
 
-use super::proto::{LedgerInfo, Property};
+use super::{
+    EntrySet, View,
+    proto::{LedgerInfo, Property},
+};
 use crate::{
     ledger::{Extent, LedgerReader},
     names::{EntryId, LedgerId, Position},
@@ -96,9 +99,54 @@ impl Ledger {
 pub struct Ledgers {
     list: VecDeque<Ledger>,
     bytes: u64,
+    /// When an entry was last confirmed, or the last ledger was recovered.
+    pub(super) written_ms: u64,
+    /// Entries that no consumer may see.
+    pub(super) hidden: EntrySet,
+    /// The first entry that no consumer may see yet.
+    pub(super) ceiling: Option<Position>,
 }
 
 impl Ledgers {
+    pub fn view(&self) -> View<'_> {
+        View {
+            ledgers: self,
+            compacted: None,
+        }
+    }
+
+    pub fn hidden(&self) -> &EntrySet {
+        &self.hidden
+    }
+
+    pub fn written_ms(&self) -> u64 {
+        self.written_ms
+    }
+
+    /// A position before every entry that is left, and after every one that was trimmed.
+    pub fn start(&self) -> Position {
+        self.oldest().map_or(Position::LATEST, |it| it.position(-1))
+    }
+
+    /// The last entry of the closed ledgers.
+    pub fn last_closed(&self) -> Option<Position> {
+        let closed = self.list.iter().rfind(|it| it.closed_ms.is_some());
+        closed.map(Ledger::last)
+    }
+
+    /// The earliest mark after which there are at most `bytes`, estimated as `bytes_after` does.
+    pub fn mark_keeping(&self, mut bytes: u64) -> Position {
+        for ledger in self.list.iter().rev() {
+            if ledger.bytes > bytes {
+                let kept =
+                    i128::from(ledger.entries) * i128::from(bytes) / i128::from(ledger.bytes);
+                return ledger.position(ledger.entries - 1 - kept as i64);
+            }
+            bytes -= ledger.bytes;
+        }
+        Position::EARLIEST
+    }
+
     /// The first entry at or after `from`.
     #[inline]
     pub fn first_from(&self, from: Position) -> Option<Position> {
@@ -124,11 +172,6 @@ impl Ledgers {
 
     pub fn last(&self) -> Option<Position> {
         self.last_until(Position::LATEST)
-    }
-
-    #[inline]
-    pub fn contains(&self, position: Position) -> bool {
-        self.first_from(position) == Some(position)
     }
 
     pub fn entries_after(&self, mark: Position) -> u64 {
@@ -193,12 +236,14 @@ impl Ledgers {
 
     pub(super) fn push(&mut self, ledger: Ledger) {
         self.bytes += ledger.bytes;
+        self.written_ms = ledger.closed_ms.unwrap_or(self.written_ms);
         self.list.push_back(ledger);
     }
 
     pub(super) fn pop_oldest(&mut self) -> Option<Ledger> {
         let ledger = self.list.pop_front()?;
         self.bytes -= ledger.bytes;
+        self.hidden.remove_until(ledger.last());
         Some(ledger)
     }
 
@@ -207,7 +252,8 @@ impl Ledgers {
     }
 
     /// Records how much of the open ledger is confirmed.
-    pub(super) fn extend(&mut self, extent: Extent) {
+    pub(super) fn extend(&mut self, extent: Extent, now_ms: u64) {
+        self.written_ms = now_ms;
         let newest = self.newest_mut();
         let grown = extent.bytes - newest.bytes;
         (newest.entries, newest.bytes) = (extent.last.next().0, extent.bytes);
@@ -221,9 +267,10 @@ impl Ledgers {
     }
 
     /// Closes the open ledger. If it is empty it leaves the list, and its id is returned.
-    pub(super) fn close_newest(&mut self, now_ms: u64) -> Option<LedgerId> {
+    pub(super) fn close_newest(&mut self) -> Option<LedgerId> {
+        let written_ms = self.written_ms;
         let newest = self.newest_mut();
-        newest.closed_ms = Some(now_ms);
+        newest.closed_ms = Some(written_ms);
         (newest.entries == 0).then(|| self.list.pop_back().map(|empty| empty.id))?
     }
 }

@@ -1,37 +1,29 @@
-//! One open managed ledger: it orders a topic's appends, rollovers and trims.
-//!
-//! Entries are confirmed in the order in which they were appended. A ledger is in the stored list
-//! before its first entry is written, and is deleted only after it has left that list. The list is
-//! rewritten by one conditional write at a time.
+//! One open managed ledger: it orders a topic's appends, rollovers and trims. Entries are confirmed in
+//! the order in which they were appended.
 
 use std::{
     collections::VecDeque,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures_util::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, OptionFuture},
-    stream::FuturesUnordered,
-};
-use prost::Message;
 use tokio::time::Instant;
 
 use super::{
-    Entry, Feed, Ledgers, LogError, LogStore, NewEntry,
+    Compacted, CompactedWriter, Consumed, EntrySet, Feed, Ledgers, LogError, LogStore, NewEntry,
+    RetentionLimits, Scan, View,
     appender::Appender,
-    cache::Cache,
+    compacted,
     ledgers::Ledger,
-    proto::{ManagedLedgerInfo, Property},
-    reads::Reads,
+    list::List,
+    reads::{Shelf, Source, read_range},
     retention::Retention,
-    search,
 };
 use crate::{
     clock::Now,
     ledger::{LedgerError, LedgerWriter},
-    metadata::{Expect, Node, Version},
+    metadata::{Node, Version},
     names::{LedgerId, Position, TopicName},
 };
 
@@ -39,14 +31,14 @@ use crate::{
 const INDEX_KEY: &str = "index";
 /// Ledgers in a row that may fail before they confirm anything, before the sends fail instead.
 const MAX_BARREN_LEDGERS: u32 = 3;
-/// While space is tight, a ledger that is being consumed rolls over at this age.
-const TIGHT_ROLLOVER_AGE: Duration = Duration::from_secs(2);
+/// A ledger that rolls over early to give space back does so at this age.
+const EARLY_ROLLOVER_AGE: Duration = Duration::from_secs(2);
 /// An idle log keeps no more queue space than this many entries.
 const IDLE_QUEUE_CAPACITY: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub enum LogEvent {
-    /// The next `count` appended entries are durable, at consecutive positions.
+    /// The next `count` appended entries are durable, at consecutive positions, and are in the cache.
     Confirmed { first: Position, count: usize },
     /// Every entry that was appended and not confirmed has been dropped. The log is still usable.
     Rejected(LogError),
@@ -56,176 +48,294 @@ pub enum LogEvent {
     Broken(LogError),
 }
 
-/// The outcome of rewriting the list.
-struct Stored {
-    version: Version,
-    created: Option<Result<LedgerWriter, LedgerError>>,
-    unlisted: Vec<LedgerId>,
-}
-
 pub struct ManagedLedger {
     topic: TopicName,
     store: LogStore,
     ledgers: Ledgers,
-    version: Version,
+    list: List,
     /// The index in the topic of the message after the last confirmed one.
     next_index: u64,
     /// Appended, and waiting for a ledger with room.
     queue: VecDeque<NewEntry>,
+    paused: bool,
     appender: Option<Appender>,
-    /// The writer of a ledger that is closed in memory only.
-    retired: Option<LedgerWriter>,
-    /// Ledgers that have left the list in memory only.
-    unlisted: Vec<LedgerId>,
-    storing: Option<BoxFuture<'static, Result<Stored, LogError>>>,
-    deletions: FuturesUnordered<BoxFuture<'static, ()>>,
     barren_ledgers: u32,
-    space_is_tight: bool,
-    tight_rollover_at: Option<Instant>,
+    early_rollover_at: Option<Instant>,
     retention: Retention,
-    cache: Cache,
-    reads: Reads,
+    shelf: Shelf,
+    compacted: Option<(Arc<Compacted>, Box<Shelf>)>,
 }
 
 impl ManagedLedger {
+    /// The log of a non-persistent topic. It confirms entries at once, and keeps them until the next trim.
+    pub(super) fn in_memory(topic: TopicName, store: LogStore, limits: RetentionLimits) -> Self {
+        Self {
+            ledgers: Ledgers::default(),
+            list: List::empty(Version(0)),
+            next_index: 0,
+            queue: VecDeque::new(),
+            paused: false,
+            appender: None,
+            barren_ledgers: 0,
+            early_rollover_at: None,
+            retention: Retention::new(store.config(), limits),
+            shelf: Shelf::new(&store),
+            compacted: None,
+            topic,
+            store,
+        }
+    }
+
     /// Recovers the ledger that the last owner left open, which also fences that owner.
     pub(super) async fn open(
         topic: TopicName,
         store: LogStore,
         node: Node,
+        limits: RetentionLimits,
     ) -> Result<Self, LogError> {
-        let damaged = |cause: &str| LogError::damaged(format!("the ledger list of {topic}"), cause);
-        let info = ManagedLedgerInfo::decode(node.data).map_err(|e| damaged(&e.to_string()))?;
-        let mut ledgers = Ledgers::default();
-        for info in &info.ledgers {
-            let follows = |ledger: &Ledger| {
-                let sound = |last: &Ledger| last.id < ledger.id && last.closed_ms.is_some();
-                ledgers.newest().is_none_or(sound)
-            };
-            let ledger = Ledger::from_info(info).filter(follows);
-            ledgers.push(ledger.ok_or_else(|| damaged("it contradicts itself"))?);
+        let mut log = Self::in_memory(topic, store, limits);
+        (log.list, log.ledgers) = List::decode(&log.topic, node)?;
+        let last_index = log
+            .property(INDEX_KEY)
+            .and_then(|it| it.parse::<u64>().ok());
+        log.next_index = last_index.map_or(0, |index| index.saturating_add(1));
+        if let Some(property) = log.property(compacted::PROPERTY) {
+            let compacted = Compacted::open(&log.store, property).await?;
+            log.compacted = Some((Arc::new(compacted), Box::new(Shelf::new(&log.store))));
         }
-        let last_index = info.properties.iter().find(|each| each.key == INDEX_KEY);
-        let last_index = last_index.and_then(|each| each.value.parse::<u64>().ok());
-        let mut log = Self {
-            ledgers,
-            version: node.version,
-            next_index: last_index.map_or(0, |index| index.saturating_add(1)),
-            queue: VecDeque::new(),
-            appender: None,
-            retired: None,
-            unlisted: Vec::new(),
-            storing: None,
-            deletions: FuturesUnordered::new(),
-            barren_ledgers: 0,
-            space_is_tight: false,
-            tight_rollover_at: None,
-            retention: Retention::new(store.config()),
-            cache: store.new_cache(),
-            reads: Reads::default(),
-            topic,
-            store,
-        };
         log.recover().await?;
         Ok(log)
     }
 
     async fn recover(&mut self) -> Result<(), LogError> {
-        let Some(open) = self.ledgers.newest().filter(|it| it.closed_ms.is_none()) else {
+        let Some(open) = self
+            .ledgers
+            .newest()
+            .filter(|it| it.closed_ms.is_none())
+            .cloned()
+        else {
             return Ok(());
         };
-        let open = open.clone();
         let (reader, extent) = self.store.ledgers().recover(open.id).await?;
         open.reader.get_or_init(async || reader).await;
-        self.ledgers.extend(extent);
-        match self.ledgers.close_newest(self.store.clock().now_ms()) {
-            Some(empty) => self.unlisted.push(empty),
-            None => {
-                let last = search::read_one(&self.store, &open, extent.last).await?;
-                self.next_index = last.stamp().map_or(self.next_index, |it| it.index + 1);
-            }
+        let mut written_ms = self.ledgers.written_ms;
+        if extent.last.0 >= 0 {
+            let last = read_range(&self.store, &open, extent.last, extent.last)
+                .await?
+                .swap_remove(0);
+            self.next_index = last.stamp().map_or(self.next_index, |it| it.index + 1);
+            written_ms = last.broker_time_ms();
         }
-        self.store_list_now().await
+        self.ledgers.extend(extent, written_ms);
+        self.list.unlisted.extend(self.ledgers.close_newest());
+        self.begin_storing(false);
+        self.list.finish(&self.store).await
     }
 
     pub fn ledgers(&self) -> &Ledgers {
         &self.ledgers
     }
 
-    /// Queues entries. The next `poll_event` writes them.
+    pub fn view(&self, read_compacted: bool) -> View<'_> {
+        let compacted = self.compacted.as_ref().filter(|_| read_compacted);
+        View {
+            ledgers: &self.ledgers,
+            compacted: compacted.map(|(it, _)| &**it),
+        }
+    }
+
+    pub fn feed(&mut self, read_compacted: bool) -> Feed<'_> {
+        let compacted = self.compacted.as_mut().filter(|_| read_compacted);
+        let (compacted, shelf) = compacted.map(|(it, shelf)| (&**it, &mut **shelf)).unzip();
+        let ledgers = &self.ledgers;
+        Feed::new(View { ledgers, compacted }, &mut self.shelf, shelf)
+    }
+
+    /// The entries that can be seen now, from `from` on.
+    pub fn scan(&self, from: Position, read_compacted: bool) -> Scan {
+        let compacted = self.compacted.as_ref().filter(|_| read_compacted);
+        Scan {
+            store: self.store.clone(),
+            ledgers: self.ledgers.clone(),
+            compacted: compacted.map(|(it, _)| it.clone()),
+            from,
+        }
+    }
+
+    /// The last entry that can be seen now.
+    pub fn scan_last(&self, read_compacted: bool) -> Scan {
+        let last = self.view(read_compacted).last_until(Position::LATEST);
+        self.scan(last.unwrap_or(Position::LATEST), read_compacted)
+    }
+
+    /// Keeps entries from every consumer, until the log is closed.
+    pub fn hide(&mut self, entries: EntrySet) {
+        self.ledgers.hidden.absorb(entries);
+        self.ledgers.hidden.remove_until(self.ledgers.start());
+    }
+
+    /// Keeps the entries from `ceiling` on from every consumer, for now.
+    pub fn set_ceiling(&mut self, ceiling: Option<Position>) {
+        self.ledgers.ceiling = ceiling;
+    }
+
+    pub fn has_ceiling(&self) -> bool {
+        self.ledgers.ceiling.is_some()
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.list.properties.get(key).map(String::as_str)
+    }
+
+    pub fn set_property(&mut self, key: &str, value: String) {
+        self.list.properties.insert(key.to_owned(), value);
+        self.list.changes += u64::from(self.topic.is_persistent());
+    }
+
+    /// Stands for every property set, and any termination or compaction, so far.
+    pub fn last_change(&self) -> u64 {
+        self.list.changes
+    }
+
+    pub fn has_stored(&self, change: u64) -> bool {
+        change <= self.list.stored_changes
+    }
+
+    /// The last position, if the topic takes no more entries.
+    pub fn terminated(&self) -> Option<Position> {
+        self.list.terminated
+    }
+
+    /// Nothing may be waiting to be confirmed, nor be appended afterwards.
+    pub fn terminate(&mut self) -> Position {
+        self.retire_appender();
+        self.list.changes += 1;
+        let last = self.view(true).mark_before(Position::LATEST);
+        *self.list.terminated.get_or_insert(last)
+    }
+
+    /// The last position that compaction has looked at, and the size of what it kept.
+    pub fn compaction(&self) -> Option<(Position, u64)> {
+        self.compacted
+            .as_ref()
+            .map(|(it, _)| (it.horizon, it.bytes))
+    }
+
+    /// A ledger for what survives of the entries that can be seen now.
+    pub fn compacted_writer(
+        &self,
+    ) -> impl Future<Output = Result<CompactedWriter, LogError>> + use<> {
+        let end = self.ledgers.ceiling.unwrap_or(Position::LATEST);
+        let earlier = self
+            .compaction()
+            .map_or(Position::EARLIEST, |(horizon, _)| horizon);
+        let horizon = self.view(true).mark_before(end).max(earlier);
+        CompactedWriter::create(self.store.clone(), self.topic.clone(), horizon)
+    }
+
+    pub fn set_compacted(&mut self, compacted: Arc<Compacted>) {
+        self.set_property(compacted::PROPERTY, compacted.property());
+        let replaced = (self.compacted).replace((compacted, Box::new(Shelf::new(&self.store))));
+        self.list.unlisted.extend(replaced.map(|(it, _)| it.ledger));
+    }
+
+    /// Queues entries. The next `poll_event` writes them, unless writing is paused.
     pub fn append(&mut self, entries: impl IntoIterator<Item = NewEntry>) {
         self.queue.extend(entries);
     }
 
-    /// Whether appends could be confirmed now.
-    pub fn check_writable(&self) -> Result<(), LogError> {
-        Ok(self.store.ledgers().check_writable(self.store.quorum())?)
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
     }
 
-    /// Whether every append has been confirmed or rejected, and every trim carried out.
+    /// Whether appends could be confirmed now.
+    pub fn check_writable(&self) -> Result<(), LogError> {
+        if self.topic.is_persistent() {
+            self.store.ledgers().check_writable(self.store.quorum())?;
+        }
+        Ok(())
+    }
+
+    /// Whether every append has been confirmed or rejected, and every other change carried out.
     pub fn is_settled(&self) -> bool {
         self.queue.is_empty()
             && !self
                 .appender
                 .as_ref()
                 .is_some_and(Appender::has_unconfirmed)
-            && self.unlisted.is_empty()
-            && self.storing.is_none()
-            && self.deletions.is_empty()
+            && self.list.is_settled()
+    }
+
+    /// Whether every rollover and trim has been carried out, whatever is being appended.
+    pub fn is_quiet(&self) -> bool {
+        self.list.is_settled()
     }
 
     /// Drives writes and reads. Call it until it is pending.
     pub fn poll_event(&mut self, cx: &mut Context<'_>, now: Now) -> Poll<LogEvent> {
+        if !self.topic.is_persistent() {
+            return self
+                .confirm_in_memory(now)
+                .map_or(Poll::Pending, Poll::Ready);
+        }
         loop {
-            if let Some(event) = self.poll_storing(cx, now) {
-                return Poll::Ready(event);
+            while let Poll::Ready(outcome) = self.list.poll_stored(cx, &self.store) {
+                match outcome {
+                    Ok(None) => {}
+                    Ok(Some(Ok(writer))) => self.start_appender(writer, now),
+                    Ok(Some(Err(error))) => return Poll::Ready(self.reject(error)),
+                    Err(error) => return Poll::Ready(LogEvent::Broken(error)),
+                }
             }
             if let Some(event) = self.poll_appender(cx, now) {
                 return Poll::Ready(event);
             }
             let needs_ledger = self.appender.is_none() && !self.queue.is_empty();
-            let changed = self.retired.is_some() || !self.unlisted.is_empty();
-            if self.storing.is_some() || !(needs_ledger || changed) {
+            if self.list.is_storing() || !(needs_ledger || self.list.has_changed()) {
                 break;
             }
-            self.storing = Some(self.store_list(needs_ledger).boxed());
+            self.begin_storing(needs_ledger);
         }
-        while let Poll::Ready(Some(())) = self.deletions.poll_next_unpin(cx) {}
-        self.reads.poll(cx).map(|entries| {
-            self.cache.insert(entries, now.instant);
-            LogEvent::Fetched
-        })
+        let compacted = self.compacted.as_mut().map(|(_, shelf)| &mut **shelf);
+        let mut shelves = [&mut self.shelf].into_iter().chain(compacted);
+        match shelves.any(|shelf| shelf.poll_read(cx, now.instant).is_ready()) {
+            true => Poll::Ready(LogEvent::Fetched),
+            false => Poll::Pending,
+        }
     }
 
-    fn poll_storing(&mut self, cx: &mut Context<'_>, now: Now) -> Option<LogEvent> {
-        let Poll::Ready(outcome) = self.storing.as_mut()?.poll_unpin(cx) else {
-            return None;
+    /// Each batch is a ledger of its own, numbered by the messages before it.
+    fn confirm_in_memory(&mut self, now: Now) -> Option<LogEvent> {
+        let count = Some(self.queue.len()).filter(|&count| count > 0)?;
+        let mut ledger = Ledger::open(LedgerId(self.next_index.cast_signed()), None);
+        let place = |(entry, id): (NewEntry, i64)| {
+            let body = entry.body.clone();
+            entry.placed(ledger.position(id), body)
         };
-        self.storing = None;
-        let stored = match outcome {
-            Ok(stored) => stored,
-            Err(error) => return Some(LogEvent::Broken(error)),
-        };
-        self.version = stored.version;
-        if !stored.unlisted.is_empty() {
-            let deletion = self.store.clone().discard(stored.unlisted);
-            self.deletions.push(deletion.boxed());
-        }
-        match stored.created? {
-            Ok(writer) => {
-                self.ledgers
-                    .push(Ledger::open(writer.id(), Some(writer.reader())));
-                let config = self.store.config();
-                self.appender = Some(Appender::new(writer, self.next_index, config, now.instant));
-                None
-            }
-            Err(error) => Some(self.reject(error)),
-        }
+        let entries = std::mem::take(&mut self.queue)
+            .into_iter()
+            .zip(0..)
+            .map(place);
+        self.shelf.cache.insert(entries.collect(), now.instant);
+        self.next_index += count as u64;
+        (ledger.entries, ledger.closed_ms) = (count as i64, Some(now.ms));
+        let first = ledger.position(0);
+        self.ledgers.push(ledger);
+        Some(LogEvent::Confirmed { first, count })
+    }
+
+    fn start_appender(&mut self, writer: LedgerWriter, now: Now) {
+        self.ledgers
+            .push(Ledger::open(writer.id(), Some(writer.reader())));
+        let config = self.store.config();
+        self.appender = Some(Appender::new(writer, self.next_index, config, now.instant));
     }
 
     fn poll_appender(&mut self, cx: &mut Context<'_>, now: Now) -> Option<LogEvent> {
         let appender = self.appender.as_mut()?;
-        appender.write(&mut self.queue, now);
+        if !self.paused {
+            appender.write(&mut self.queue, now);
+        }
         let mut count = 0;
         let progress = appender.poll_confirmed(cx, |run| {
             for entry in &run {
@@ -233,19 +343,19 @@ impl ManagedLedger {
                 self.ledgers.note_publish_time(entry.publish_time_ms());
             }
             count += run.len();
-            self.cache.insert(run, now.instant);
+            self.shelf.cache.insert(run, now.instant);
         });
         match progress {
             Poll::Ready(Ok(extent)) => {
                 let open = self.ledgers.newest()?;
                 let first = open.position(open.entries);
-                self.ledgers.extend(extent);
+                self.ledgers.extend(extent, now.ms);
                 self.barren_ledgers = 0;
                 Some(LogEvent::Confirmed { first, count })
             }
             Poll::Ready(Err(error @ LedgerError::NotEnoughBookies { .. })) => {
-                tracing::warn!(topic = %self.topic, "leaving the open ledger: {error}");
-                self.retire_appender(now.ms);
+                tracing::warn!("leaving the open ledger: {error}");
+                self.retire_appender();
                 self.barren_ledgers += 1;
                 (self.barren_ledgers >= MAX_BARREN_LEDGERS).then(|| self.reject(error))
             }
@@ -254,7 +364,7 @@ impl ManagedLedger {
             Poll::Pending => {
                 if appender.is_full(now.instant) {
                     self.retention.note_filled(self.ledgers.newest()?.id);
-                    self.retire_appender(now.ms);
+                    self.retire_appender();
                 }
                 self.queue.shrink_to(IDLE_QUEUE_CAPACITY);
                 None
@@ -262,10 +372,10 @@ impl ManagedLedger {
         }
     }
 
-    fn retire_appender(&mut self, now_ms: u64) {
+    fn retire_appender(&mut self) {
         if let Some(appender) = self.appender.take() {
-            self.retired = Some(appender.retire(&mut self.queue));
-            self.unlisted.extend(self.ledgers.close_newest(now_ms));
+            self.list.retired = Some(appender.retire(&mut self.queue));
+            self.list.unlisted.extend(self.ledgers.close_newest());
         }
     }
 
@@ -275,134 +385,94 @@ impl ManagedLedger {
         LogEvent::Rejected(error.into())
     }
 
-    /// Closes the retired ledger, creates the next one if asked, and stores the list as it is now.
-    fn store_list(
-        &mut self,
-        create: bool,
-    ) -> impl Future<Output = Result<Stored, LogError>> + use<> {
-        let mut info = ManagedLedgerInfo {
-            ledgers: self.ledgers.iter().map(Ledger::info).collect(),
-            properties: Vec::from_iter(self.next_index.checked_sub(1).map(|index| Property {
-                key: INDEX_KEY.to_owned(),
-                value: index.to_string(),
-            })),
-        };
-        let (store, topic, version) = (self.store.clone(), self.topic.clone(), self.version);
-        let (retired, unlisted) = (self.retired.take(), std::mem::take(&mut self.unlisted));
-        async move {
-            let (closed, created) = tokio::join!(
-                OptionFuture::from(retired.map(LedgerWriter::close)),
-                OptionFuture::from(create.then(|| store.create_ledger(&topic, None))),
-            );
-            closed.transpose()?;
-            if let Some(Ok(writer)) = &created {
-                info.ledgers.push(Ledger::open(writer.id(), None).info());
-            }
-            let (path, data) = (LogStore::log_path(&topic), info.encode_to_vec().into());
-            let version = store.metadata().put(&path, data, Expect::Version(version));
-            Ok(Stored {
-                version: version.await?,
-                created,
-                unlisted,
-            })
+    fn begin_storing(&mut self, create: bool) {
+        if let Some(index) = self.next_index.checked_sub(1) {
+            self.list
+                .properties
+                .insert(INDEX_KEY.to_owned(), index.to_string());
         }
+        self.list
+            .begin_storing(&self.store, &self.topic, &self.ledgers, create);
     }
 
-    async fn store_list_now(&mut self) -> Result<(), LogError> {
-        let stored = self.store_list(false).await?;
-        self.version = stored.version;
-        self.store.clone().discard(stored.unlisted).await;
-        Ok(())
-    }
-
-    pub fn feed(&mut self) -> Feed<'_> {
-        Feed::new(&self.ledgers, &self.cache, &mut self.reads.misses)
+    pub fn set_retention(&mut self, limits: RetentionLimits) {
+        self.retention.limits = limits;
     }
 
     /// While space is tight, consumed ledgers get no grace and the open one rolls over early.
     pub fn set_space_tight(&mut self, tight: bool) {
-        self.space_is_tight = tight;
+        self.retention.space_is_tight = tight;
     }
 
     /// To be called after dispatching. Reads what dispatchers missed, and evicts what lies before
     /// `needed`. Returns whether `poll_event` has new work.
     pub fn serve_dispatchers(&mut self, needed: Position, now: Now) -> bool {
-        self.cache.evict(needed, now.instant);
-        (self.reads).start(&self.topic, &self.store, &self.ledgers, &self.cache)
-    }
-
-    /// Gives up the ledgers that retention no longer keeps. `slowest` is the lowest mark-delete
-    /// position of the durable subscriptions. Returns whether any ledger went or is about to.
-    pub fn trim(&mut self, slowest: Option<Position>, hurry: bool, now: Now) -> bool {
-        let hurry = hurry || self.space_is_tight;
-        let trimmed = self.retention.trim(&mut self.ledgers, slowest, hurry, now);
-        self.unlisted.extend(&trimmed);
-        self.roll_early(slowest, now.instant) || !trimmed.is_empty()
-    }
-
-    /// Space comes back a ledger at a time, so when it is tight the open ledger must close first.
-    fn roll_early(&mut self, slowest: Option<Position>, now: Instant) -> bool {
-        self.tight_rollover_at = None;
-        let (Some(appender), Some(open)) = (&mut self.appender, self.ledgers.newest()) else {
-            return false;
-        };
-        let being_consumed = open.entries > 0 && slowest.is_none_or(|it| it >= open.position(0));
-        if !self.space_is_tight || !being_consumed || appender.is_full(now) {
+        if !self.topic.is_persistent() {
+            while self.ledgers.pop_oldest().is_some() {}
+            self.shelf.cache.evict(Position::LATEST, now.instant);
             return false;
         }
-        let due = appender.opened() + TIGHT_ROLLOVER_AGE;
-        if due > now {
-            self.tight_rollover_at = Some(due);
-            return false;
+        self.shelf.cache.evict(needed, now.instant);
+        let compacted = self.compacted.as_mut().is_some_and(|(compacted, shelf)| {
+            shelf.cache.evict(needed, now.instant);
+            shelf.start_reads(&self.store, Source::Compacted(compacted))
+        });
+        self.shelf
+            .start_reads(&self.store, Source::Live(&self.ledgers))
+            || compacted
+    }
+
+    /// Gives up the ledgers that retention no longer keeps. Returns whether any went or is about to.
+    pub fn trim(&mut self, consumed: Consumed, hurry: bool, now: Now) -> bool {
+        let (trimmed, roll) = self.retention.trim(&mut self.ledgers, consumed, hurry, now);
+        self.list.unlisted.extend(&trimmed);
+        self.early_rollover_at = None;
+        if let Some(appender) = self
+            .appender
+            .as_mut()
+            .filter(|it| roll && !it.is_full(now.instant))
+        {
+            let due = appender.opened() + EARLY_ROLLOVER_AGE;
+            if due <= now.instant {
+                appender.finish(now.instant);
+                return true;
+            }
+            self.early_rollover_at = Some(due);
         }
-        appender.finish(now);
-        true
+        !trimmed.is_empty()
+    }
+
+    /// The wall-clock time at which retention lets the next ledger go, as of the last trim.
+    pub fn retention_due_ms(&self) -> Option<u64> {
+        self.retention.due_ms()
     }
 
     /// When the log next needs to be polled and trimmed if nothing else happens.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self, now: Now) -> Option<Instant> {
         let idle = self.appender.as_ref().filter(|it| !it.has_unconfirmed());
         let deadlines = [
             idle.map(Appender::full_at),
-            self.tight_rollover_at,
-            self.retention.deadline(),
-            self.cache.next_expiry(),
+            self.early_rollover_at,
+            self.retention.deadline(now),
+            self.shelf.cache.next_expiry(),
+            self.compacted
+                .as_ref()
+                .and_then(|(_, shelf)| shelf.cache.next_expiry()),
         ];
         deadlines.into_iter().flatten().min()
     }
 
-    pub fn last_entry(&self) -> impl Future<Output = Result<Option<Entry>, LogError>> + use<> {
-        let last = self.ledgers.last();
-        let ledger = last.and_then(|last| self.ledgers.get(last.ledger)).cloned();
-        let store = self.store.clone();
-        async move {
-            let Some(ledger) = ledger else {
-                return Ok(None);
-            };
-            let entry = search::read_one(&store, &ledger, ledger.last().entry).await?;
-            Ok(Some(entry))
-        }
-    }
-
-    /// Where a seek to `time_ms` leads.
-    pub fn first_published_from(
-        &self,
-        time_ms: u64,
-    ) -> impl Future<Output = Result<Position, LogError>> + use<> {
-        search::first_published_from(self.store.clone(), self.ledgers.clone(), time_ms)
-    }
-
     /// Waits for a change to the list that is under way, so that it cannot race with the next owner.
     pub async fn abandon(&mut self) {
-        OptionFuture::from(self.storing.take()).await;
+        let _ = self.list.finish(&self.store).await;
     }
 
     /// Closes the open ledger of a settled log, which spares the next owner a recovery.
     pub async fn close(&mut self) -> Result<(), LogError> {
-        self.retire_appender(self.store.clock().now_ms());
-        if self.retired.is_some() {
-            self.store_list_now().await?;
+        self.retire_appender();
+        if self.list.has_changed() {
+            self.begin_storing(false);
         }
-        Ok(())
+        self.list.finish(&self.store).await
     }
 }

@@ -8,31 +8,36 @@ mod cache;
 mod compacted;
 mod cursor;
 mod entry;
+mod entry_set;
 mod ledgers;
+mod list;
 mod log;
+pub mod proto;
 mod reads;
+mod records;
 mod retention;
-mod search;
+mod scan;
 mod store;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod view;
 
-pub use compacted::{CompactedWriter, Scan};
-pub use cursor::{AckSet, BatchBits, Cursor, SyncPoint};
+pub use compacted::{Compacted, CompactedWriter};
+pub use cursor::{Ack, AckSet, BatchBits, Claim, Cursor};
 pub use entry::{Entry, NewEntry};
+pub use entry_set::EntrySet;
 pub use ledgers::Ledgers;
 pub use log::{LogEvent, ManagedLedger};
 pub use reads::Feed;
-pub use retention::RetentionLimits;
+pub use records::{Record, Recorded, Records, SyncPoint};
+pub use retention::{Consumed, RetentionLimits};
+pub use scan::Scan;
 pub use store::LogStore;
+pub use view::View;
 
 use crate::{ledger::LedgerError, metadata::MetadataError, names::TopicName};
-
-mod proto {
-    include!(concat!(env!("OUT_DIR"), "/geminga.log.rs"));
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {

@@ -3,47 +3,58 @@
 
 use std::{
     collections::BTreeSet,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::sync::OwnedSemaphorePermit;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
-use super::{Entry, Ledgers, LogError, LogStore, cache::Cache, ledgers::Ledger};
-use crate::names::{EntryId, Position, TopicName};
+use super::{
+    Entry, Ledgers, LogError, LogStore, View, cache::Cache, compacted::Compacted, ledgers::Ledger,
+};
+use crate::names::{EntryId, Position};
 
 /// The size of one read, and of one permit of the budget for reads in flight.
 pub(super) const READ_BYTES: usize = 1 << 20;
-const MIN_READ_ENTRIES: i64 = 64;
+const MIN_READ_ENTRIES: i64 = 16;
 const MAX_READ_ENTRIES: i64 = 8192;
 /// A failed read is never skipped. It is reported, and tried again this much later.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// An entry that a dispatcher missed, and how many messages it could have sent.
-pub(super) type Miss = (Position, i64);
+type Miss = (Position, i64);
 
-/// A dispatcher's view of the log.
+/// A dispatcher's access to the log.
 pub struct Feed<'a> {
-    ledgers: &'a Ledgers,
-    cache: &'a Cache,
-    misses: &'a mut Vec<Miss>,
+    view: View<'a>,
+    live: Half<'a>,
+    compacted: Option<Half<'a>>,
     /// The rest of the run that served the last call, which usually serves the next one too.
     run: &'a [Entry],
 }
 
+type Half<'a> = (&'a Cache, &'a mut Vec<Miss>);
+
 impl<'a> Feed<'a> {
-    pub(super) fn new(ledgers: &'a Ledgers, cache: &'a Cache, misses: &'a mut Vec<Miss>) -> Self {
+    pub(super) fn new(
+        view: View<'a>,
+        live: &'a mut Shelf,
+        compacted: Option<&'a mut Shelf>,
+    ) -> Self {
+        let half = |shelf: &'a mut Shelf| (&shelf.cache, &mut shelf.misses);
         Self {
-            ledgers,
-            cache,
-            misses,
+            view,
+            live: half(live),
+            compacted: compacted.map(half),
             run: &[],
         }
     }
 
-    pub fn ledgers(&self) -> &'a Ledgers {
-        self.ledgers
+    #[inline]
+    pub fn view(&self) -> View<'a> {
+        self.view
     }
 
     /// The entry at a position that exists, if it is in memory. If not, about `appetite` messages are
@@ -51,84 +62,111 @@ impl<'a> Feed<'a> {
     #[inline]
     pub fn entry(&mut self, position: Position, appetite: i64) -> Option<&'a Entry> {
         if self.run.first().map(Entry::position) != Some(position) {
-            self.run = self.cache.run_from(position);
+            let (cache, misses) = match &mut self.compacted {
+                Some(half) if self.view.compacted_at(position).is_some() => half,
+                _ => &mut self.live,
+            };
+            self.run = cache.run_from(position);
+            if self.run.is_empty() {
+                misses.push((position, appetite));
+            }
         }
-        let entry = self.run.split_off_first();
-        if entry.is_none() {
-            self.misses.push((position, appetite));
-        }
-        entry
+        self.run.split_off_first()
     }
 }
 
 /// The permit covers the entries until the cache is charged for them.
 type Fetched = (Position, Option<(Vec<Entry>, OwnedSemaphorePermit)>);
 
-#[derive(Default)]
-pub(super) struct Reads {
-    pub misses: Vec<Miss>,
-    under_way: BTreeSet<Position>,
-    futures: FuturesUnordered<BoxFuture<'static, Fetched>>,
+/// What a shelf is filled from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Live(&'a Ledgers),
+    Compacted(&'a Arc<Compacted>),
 }
 
-impl Reads {
+/// A cache, with the reads that fill it.
+pub(super) struct Shelf {
+    pub cache: Cache,
+    misses: Vec<Miss>,
+    under_way: BTreeSet<Position>,
+    reads: FuturesUnordered<BoxFuture<'static, Fetched>>,
+}
+
+impl Shelf {
+    pub fn new(store: &LogStore) -> Self {
+        Self {
+            cache: store.new_cache(),
+            misses: Vec::new(),
+            under_way: BTreeSet::new(),
+            reads: FuturesUnordered::new(),
+        }
+    }
+
     /// Starts a read for each miss that has none. Returns whether any was started.
-    pub fn start(
-        &mut self,
-        topic: &TopicName,
-        store: &LogStore,
-        ledgers: &Ledgers,
-        cache: &Cache,
-    ) -> bool {
+    pub fn start_reads(&mut self, store: &LogStore, source: Source<'_>) -> bool {
         let before = self.under_way.len();
         for (first, appetite) in self.misses.drain(..) {
-            let Some(ledger) = ledgers.get(first.ledger) else {
-                continue;
-            };
-            if !self.under_way.insert(first) {
+            if self.under_way.contains(&first) {
                 continue;
             }
             let count = appetite
                 .saturating_mul(2)
                 .clamp(MIN_READ_ENTRIES, MAX_READ_ENTRIES);
-            let mut last = ledger
-                .position(first.entry.0 + count - 1)
-                .min(ledger.last());
-            if let Some(cached) = cache.next_run_start(first) {
-                last = last.min(cached.previous());
-            }
-            let read = fetch(topic.clone(), store.clone(), ledger.clone(), first, last);
-            self.futures.push(Box::pin(read));
+            let (bytes, entries, read) = match source {
+                Source::Live(ledgers) => {
+                    let Some(ledger) = ledgers.get(first.ledger).cloned() else {
+                        continue;
+                    };
+                    let last = ledger
+                        .position(first.entry.0 + count - 1)
+                        .min(ledger.last());
+                    let cached = self.cache.next_run_start(first);
+                    let last = cached.map_or(last, |it| last.min(it.previous()));
+                    let (size, store) = ((ledger.bytes, ledger.entries), store.clone());
+                    let read =
+                        async move { read_range(&store, &ledger, first.entry, last.entry).await };
+                    (size.0, size.1, read.boxed())
+                }
+                Source::Compacted(compacted) => {
+                    let it = compacted.clone();
+                    let read = async move { it.read(it.number_of(first), count).await };
+                    (compacted.bytes, compacted.entries, read.boxed())
+                }
+            };
+            let typical_entry = (bytes / entries.max(1).cast_unsigned()) as usize;
+            self.under_way.insert(first);
+            self.reads
+                .push(fetch(store.clone(), first, typical_entry, read).boxed());
         }
         self.under_way.len() > before
     }
 
-    /// Ready when a read has ended, with its entries unless it failed.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Entry>> {
-        match self.futures.poll_next_unpin(cx) {
-            Poll::Ready(Some((first, fetched))) => {
-                self.under_way.remove(&first);
-                Poll::Ready(fetched.map(|(entries, _)| entries).unwrap_or_default())
-            }
-            _ => Poll::Pending,
+    /// Ready when a read has ended, well or not.
+    pub fn poll_read(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<()> {
+        let Poll::Ready(Some((first, fetched))) = self.reads.poll_next_unpin(cx) else {
+            return Poll::Pending;
+        };
+        self.under_way.remove(&first);
+        if let Some((entries, _permit)) = fetched {
+            self.cache.insert(entries, now);
         }
+        Poll::Ready(())
     }
 }
 
 async fn fetch(
-    topic: TopicName,
     store: LogStore,
-    ledger: Ledger,
     first: Position,
-    last: Position,
+    typical_entry: usize,
+    read: BoxFuture<'static, Result<Vec<Entry>, LogError>>,
 ) -> Fetched {
-    let typical_entry = (ledger.bytes / ledger.entries.cast_unsigned()) as usize;
     let permit = store.reserve_read(typical_entry).await;
-    match read_range(&store, &ledger, first.entry, last.entry).await {
+    match read.await {
         Ok(entries) => (first, Some((entries, permit))),
         Err(error) => {
             drop(permit);
-            tracing::error!(%topic, "cannot read entry {first}: {error}");
+            tracing::error!("cannot read entry {first}: {error}");
             tokio::time::sleep(RETRY_DELAY).await;
             (first, None)
         }

@@ -12,8 +12,9 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
-    Cursor, LogError, ManagedLedger,
+    Cursor, LogError, ManagedLedger, Records, RetentionLimits,
     cache::{Cache, CacheBudget},
+    list,
     proto::{ManagedCursorInfo, ManagedLedgerInfo},
     reads::READ_BYTES,
 };
@@ -22,13 +23,15 @@ use crate::{
     config::{Config, Digest},
     ledger::{DigestType, LedgerClient, LedgerError, LedgerSpec, LedgerWriter, Quorum},
     metadata::{Expect, MetadataError, MetadataStore},
-    names::{LedgerId, NamespaceName, SubscriptionName, TopicName, form_decode, form_encode},
+    names::{LedgerId, NamespaceName, Position, SubscriptionName, TopicName, form_decode},
 };
 
 const ROOT: &str = "/managed-ledgers";
 /// Pulsar's labels for the owner of a ledger. Their values are the parts of the owner's path.
 const LOG_LABEL: &str = "pulsar/managed-ledger";
 const CURSOR_LABEL: &str = "pulsar/cursor";
+/// The child of a topic's node that has its checkpoint. No subscription's encoded name has a tilde.
+const CHECKPOINT_NODE: &str = "~checkpoint";
 /// Cursors that are recovered, or ledgers that are deleted, at the same time.
 const CONCURRENCY: usize = 16;
 
@@ -110,11 +113,16 @@ impl LogStore {
     pub async fn open(
         &self,
         topic: &TopicName,
+        retention: RetentionLimits,
     ) -> Result<(ManagedLedger, Vec<(SubscriptionName, Cursor)>), LogError> {
+        if !topic.is_persistent() {
+            let log = ManagedLedger::in_memory(topic.clone(), self.clone(), retention);
+            return Ok((log, Vec::new()));
+        }
         let path = Self::log_path(topic);
         let node = self.metadata().get(&path).await?;
         let node = node.ok_or_else(|| LogError::Missing(topic.clone()))?;
-        let log = ManagedLedger::open(topic.clone(), self.clone(), node).await?;
+        let log = ManagedLedger::open(topic.clone(), self.clone(), node, retention).await?;
         let names = self.decoded_children(&path, |name| SubscriptionName::parse(name).ok());
         let load = async |name: SubscriptionName| {
             let cursor = Cursor::load(self.clone(), topic.clone(), name.clone()).await?;
@@ -123,6 +131,25 @@ impl LogStore {
         let loads = Vec::from_iter(names.await?.into_iter().map(&load));
         let cursors = stream::iter(loads).buffered(CONCURRENCY).try_collect();
         Ok((log, cursors.await?))
+    }
+
+    /// A topic's checkpoint, if it has one. See `Records::load`.
+    pub async fn load_checkpoint(
+        &self,
+        topic: &TopicName,
+        apply: impl FnMut(Bytes) -> Result<(), String>,
+    ) -> Result<Option<(Records, Position)>, LogError> {
+        Records::load(
+            self.clone(),
+            topic.clone(),
+            CHECKPOINT_NODE.to_owned(),
+            apply,
+        )
+        .await
+    }
+
+    pub fn create_checkpoint(&self, topic: &TopicName) -> Records {
+        Records::create(self.clone(), topic.clone(), CHECKPOINT_NODE.to_owned())
     }
 
     /// Deletes a log that is not open, with its cursors and ledgers, even a damaged one. Succeeds if
@@ -189,8 +216,7 @@ impl LogStore {
         let ids = if is_cursor {
             ManagedCursorInfo::decode(node.data).map(|info| vec![info.cursor_ledger_id])
         } else {
-            ManagedLedgerInfo::decode(node.data)
-                .map(|info| info.ledgers.iter().map(|each| each.ledger_id).collect())
+            ManagedLedgerInfo::decode(node.data).map(|info| list::named_ledgers(&info))
         };
         let ids = ids.map_err(|cause| LogError::damaged(path, cause))?;
         Ok(ids
@@ -210,15 +236,12 @@ impl LogStore {
             name.ok_or_else(|| LogError::damaged(path, format!("{child:?} is not a valid name")))
         };
         let children = self.metadata().children(path).await?;
-        children.iter().map(decode).collect()
+        let names = children.iter().filter(|&it| it != CHECKPOINT_NODE);
+        names.map(decode).collect()
     }
 
     pub(super) fn log_path(topic: &TopicName) -> String {
         format!("{ROOT}/{}", topic.storage_name())
-    }
-
-    pub(super) fn cursor_path(topic: &TopicName, cursor: &SubscriptionName) -> String {
-        format!("{}/{}", Self::log_path(topic), form_encode(cursor.as_str()))
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -253,16 +276,32 @@ impl LogStore {
     pub(super) async fn create_ledger(
         &self,
         topic: &TopicName,
-        cursor: Option<&SubscriptionName>,
+        cursor: Option<&str>,
+    ) -> Result<LedgerWriter, LedgerError> {
+        self.create_labelled(topic, "managed-ledger", cursor).await
+    }
+
+    pub(super) async fn create_compacted_ledger(
+        &self,
+        topic: &TopicName,
+    ) -> Result<LedgerWriter, LedgerError> {
+        self.create_labelled(topic, "compacted-ledger", None).await
+    }
+
+    async fn create_labelled(
+        &self,
+        topic: &TopicName,
+        component: &str,
+        cursor: Option<&str>,
     ) -> Result<LedgerWriter, LedgerError> {
         let labels = [
             ("application", "pulsar".to_owned()),
-            ("component", "managed-ledger".to_owned()),
+            ("component", component.to_owned()),
             (LOG_LABEL, topic.storage_name()),
         ];
         let labels = labels
             .into_iter()
-            .chain(cursor.map(|name| (CURSOR_LABEL, form_encode(name.as_str()))))
+            .chain(cursor.map(|name| (CURSOR_LABEL, name.to_owned())))
             .map(|(key, value)| (key.to_owned(), value.into_bytes()));
         let spec = LedgerSpec {
             quorum: self.quorum(),

@@ -18,6 +18,10 @@ use crate::{
     protocol::Summary,
 };
 
+const KEEP_NOTHING: RetentionLimits = RetentionLimits {
+    time: Some(Duration::ZERO),
+    bytes: Some(0),
+};
 const MINUTE: Duration = Duration::from_secs(60);
 
 struct Fixture {
@@ -29,6 +33,15 @@ struct Fixture {
 
 fn topic() -> TopicName {
     TopicName::parse("t").unwrap()
+}
+
+fn consumed(slowest: Option<Position>) -> Consumed {
+    Consumed {
+        slowest,
+        released: Position::LATEST,
+        reading: Position::LATEST,
+        dropped: Position::EARLIEST,
+    }
 }
 
 fn rolling_at(entries: u32) -> Config {
@@ -47,7 +60,7 @@ impl Fixture {
     async fn on(cluster: FakeCluster, config: Config) -> Self {
         let store = log_store(&cluster, config);
         store.create(&topic()).await.unwrap();
-        let (log, cursors) = store.open(&topic()).await.unwrap();
+        let (log, cursors) = store.open(&topic(), KEEP_NOTHING).await.unwrap();
         Self {
             cluster,
             store,
@@ -101,7 +114,7 @@ impl Fixture {
         self.log.serve_dispatchers(Position::LATEST, self.now());
         let (mut entries, mut from) = (Vec::new(), Position::EARLIEST);
         while let Some(next) = self.log.ledgers().first_from(from) {
-            if let Some(entry) = self.log.feed().entry(next, 100) {
+            if let Some(entry) = self.log.feed(false).entry(next, 100) {
                 entries.push(entry.clone());
                 from = next.next();
             } else {
@@ -129,7 +142,7 @@ impl Fixture {
     }
 
     async fn trim(&mut self, slowest: Option<Position>) {
-        self.log.trim(slowest, false, self.now());
+        self.log.trim(consumed(slowest), false, self.now());
         self.settle().await;
     }
 
@@ -139,7 +152,7 @@ impl Fixture {
 
     async fn cursor(&self) -> Cursor {
         let name = SubscriptionName::parse("a/b").unwrap();
-        let acks = AckSet::starting_at(Position::EARLIEST, self.log.ledgers());
+        let acks = AckSet::starting_at(Position::EARLIEST, self.log.view(false));
         let mut cursor = Cursor::create(self.store.clone(), topic(), name, acks, BTreeMap::new());
         sync(&mut cursor).await.unwrap();
         cursor
@@ -204,11 +217,17 @@ async fn an_idle_ledger_rolls_over_at_its_maximum_age() {
     let mut it = Fixture::new(1, Config::default()).await;
     it.publish(0..3).await;
     it.log.serve_dispatchers(Position::LATEST, it.now());
-    assert_eq!(it.log.deadline(), Some(Instant::now() + 240 * MINUTE));
+    assert_eq!(
+        it.log.deadline(it.now()),
+        Some(Instant::now() + 240 * MINUTE)
+    );
     advance(240 * MINUTE).await;
     it.settle().await;
     it.trim(None).await;
-    assert_eq!((it.stored_ledgers().await, it.log.deadline()), (0, None));
+    assert_eq!(
+        (it.stored_ledgers().await, it.log.deadline(it.now())),
+        (0, None)
+    );
 }
 
 #[tokio::test]
@@ -227,7 +246,7 @@ async fn a_crash_keeps_confirmed_entries_and_the_running_index() {
     );
 
     it.log.close().await.unwrap();
-    it.log.trim(None, true, it.now());
+    it.log.trim(consumed(None), true, it.now());
     it.settle().await;
     let mut it = it.after_crash().await;
     it.publish(7..8).await;
@@ -286,7 +305,7 @@ async fn a_full_disk_rejects_sends_but_takes_acks_and_then_recovers() {
     let mut cursor = it.cursor().await;
     cursor
         .acks
-        .acknowledge(positions[1], None, it.log.ledgers());
+        .acknowledge(positions[1], None, it.log.view(false));
     sync(&mut cursor).await.unwrap();
     it.cluster.bookies[0].set_state(BookieState::Writable);
     it.publish(6..7).await;
@@ -298,7 +317,7 @@ async fn a_second_owner_fences_the_first() {
     let mut it = Fixture::new(3, Config::default()).await;
     it.publish(0..3).await;
     let second = log_store(&it.cluster, Config::default());
-    second.open(&topic()).await.unwrap();
+    second.open(&topic(), KEEP_NOTHING).await.unwrap();
     it.append(3..4, 10);
     assert!(matches!(it.settle().await[..], [LogEvent::Broken(_)]));
     assert_eq!(it.after_crash().await.numbers().await, [0, 1, 2]);
@@ -312,7 +331,7 @@ async fn a_failed_list_write_breaks_the_log_and_its_orphan_is_found() {
         let mut cursor = it.cursor().await;
         cursor
             .acks
-            .acknowledge(it.log.ledgers().last().unwrap(), None, it.log.ledgers());
+            .acknowledge(it.log.ledgers().last().unwrap(), None, it.log.view(false));
         sync(&mut cursor).await.unwrap();
         match reply_lost {
             true => it.cluster.metadata.lose_next_reply("/managed-ledgers"),
@@ -350,19 +369,18 @@ async fn only_consumed_ledgers_are_trimmed_and_the_last_one_after_a_grace() {
 
 #[tokio::test(start_paused = true)]
 async fn retention_keeps_consumed_ledgers_by_time_and_by_size() {
-    let config = Config {
-        default_retention_time_in_minutes: 5,
-        default_retention_size_in_mb: 1,
-        ..rolling_at(1)
-    };
-    let mut it = Fixture::new(1, config).await;
+    let mut it = Fixture::new(1, rolling_at(1)).await;
+    it.log.set_retention(RetentionLimits {
+        time: Some(5 * MINUTE),
+        bytes: Some(1 << 20),
+    });
     it.log.set_space_tight(true);
     it.append(0..5, 400_000);
     it.settle().await;
     it.trim(None).await;
     assert_eq!(it.numbers().await, [2, 3, 4]);
     it.log.serve_dispatchers(Position::LATEST, it.now());
-    assert_eq!(it.log.deadline(), Some(Instant::now() + 5 * MINUTE));
+    assert_eq!(it.log.deadline(it.now()), Some(Instant::now() + 5 * MINUTE));
     advance(5 * MINUTE).await;
     it.trim(None).await;
     assert_eq!(it.stored_ledgers().await, 0);
@@ -388,16 +406,35 @@ async fn a_search_by_time_finds_the_first_entry_and_skips_other_ledgers_unread()
     let crashed = it.after_crash().await;
     for log in [&it.log, &crashed.log] {
         for (time, expected) in (100..).zip(&positions) {
-            assert_eq!(log.first_published_from(time).await.unwrap(), *expected);
+            assert_eq!(
+                log.scan(Position::EARLIEST, false)
+                    .first_published_from(time)
+                    .await
+                    .unwrap(),
+                *expected
+            );
         }
-        assert_eq!(log.first_published_from(0).await.unwrap(), positions[0]);
         assert_eq!(
-            log.first_published_from(999).await.unwrap(),
+            log.scan(Position::EARLIEST, false)
+                .first_published_from(0)
+                .await
+                .unwrap(),
+            positions[0]
+        );
+        assert_eq!(
+            log.scan(Position::EARLIEST, false)
+                .first_published_from(999)
+                .await
+                .unwrap(),
             positions[19].next()
         );
     }
     let reads = it.cluster.bookies[0].read_count();
-    it.log.first_published_from(116).await.unwrap();
+    it.log
+        .scan(Position::EARLIEST, false)
+        .first_published_from(116)
+        .await
+        .unwrap();
     assert_eq!(it.cluster.bookies[0].read_count(), reads);
 }
 
@@ -411,7 +448,7 @@ async fn a_cursor_survives_crashes_across_its_own_rollovers() {
     let positions = it.publish(0..40).await;
     let mut cursor = it.cursor().await;
     for (step, &at) in positions.iter().enumerate().rev() {
-        let ledgers = it.log.ledgers();
+        let ledgers = it.log.view(false);
         match step % 4 {
             _ if step == 20 => cursor.acks.reset(positions[5], ledgers),
             0 => cursor.acks.count_redelivery(at),
@@ -436,14 +473,14 @@ async fn a_record_larger_than_an_entry_counts_only_when_it_is_whole() {
     let mut cursor = it.cursor().await;
     cursor
         .acks
-        .acknowledge(positions[9], None, it.log.ledgers());
+        .acknowledge(positions[9], None, it.log.view(false));
     sync(&mut cursor).await.unwrap();
     let before = cursor.acks.clone();
     for &at in &positions[..5] {
         let remaining = BatchBits::new(vec![u64::MAX; 60_000]);
         cursor
             .acks
-            .acknowledge(at, Some(remaining), it.log.ledgers());
+            .acknowledge(at, Some(remaining), it.log.view(false));
     }
     it.cluster.bookies[0].hold_adds();
     assert!(sync(&mut cursor).now_or_never().is_none());
@@ -463,7 +500,7 @@ async fn losing_a_bookie_fails_no_acknowledgement() {
         if step == 3 {
             it.cluster.bookies[1].set_state(BookieState::Stopped);
         }
-        cursor.acks.acknowledge(at, None, it.log.ledgers());
+        cursor.acks.acknowledge(at, None, it.log.view(false));
         sync(&mut cursor).await.unwrap();
     }
     assert_eq!(it.after_crash().await.cursors[0].1.acks, cursor.acks);
@@ -476,7 +513,7 @@ async fn deleting_a_log_removes_its_cursors_and_ledgers() {
     let mut cursor = it.cursor().await;
     cursor
         .acks
-        .acknowledge(positions[1], None, it.log.ledgers());
+        .acknowledge(positions[1], None, it.log.view(false));
     sync(&mut cursor).await.unwrap();
     it.store.delete(&topic()).await.unwrap();
     assert!(!it.store.exists(&topic()).await.unwrap());

@@ -13,6 +13,7 @@ use super::{
     fields::{Field, for_each_field},
     proto::{BrokerEntryMetadata, MessageMetadata},
 };
+use crate::names::TxnId;
 
 const STAMP_MAGIC: [u8; 2] = [0x0e, 0x02];
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
@@ -68,6 +69,14 @@ impl Stamp {
     }
 }
 
+/// An entry's place in a message that takes several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Chunk<'a> {
+    pub uuid: &'a [u8],
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
 /// The fields of `MessageMetadata` that the broker acts on, read in place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary<'a> {
@@ -81,8 +90,12 @@ pub struct Summary<'a> {
     pub ordering_key: Option<&'a [u8]>,
     pub deliver_at_ms: Option<i64>,
     pub is_marker: bool,
-    pub is_chunk: bool,
-    pub in_transaction: bool,
+    pub highest_sequence_id: u64,
+    pub chunk: Option<Chunk<'a>>,
+    pub txn: Option<TxnId>,
+    /// Compaction has left out some messages of the batch.
+    pub is_thinned: bool,
+    metadata: &'a [u8],
     pub payload: &'a [u8],
 }
 
@@ -95,9 +108,11 @@ impl<'a> Summary<'a> {
             split_sized(checked).ok_or(BodyError::Malformed("the metadata overruns the frame"))?;
         let mut summary = Self {
             payload,
+            metadata,
             ..Self::default()
         };
         let (mut required, mut batch_size) = (0_u8, None);
+        let (mut uuid, mut chunks, mut chunk, mut txn) = (&[][..], 0, 0, (None, None));
         for_each_field(metadata, |number, field| {
             match (number, field) {
                 (1, Field::Bytes(name)) => summary.producer_name = name,
@@ -109,8 +124,13 @@ impl<'a> Summary<'a> {
                 (18, Field::Bytes(key)) => summary.ordering_key = Some(key),
                 (19, Field::Varint(time)) => summary.deliver_at_ms = Some(time.cast_signed()),
                 (20, Field::Varint(_)) => summary.is_marker = true,
-                (22 | 23, Field::Varint(_)) => summary.in_transaction = true,
-                (27, Field::Varint(chunks)) => summary.is_chunk = chunks > 1,
+                (22, Field::Varint(least)) => txn.1 = Some(least),
+                (23, Field::Varint(most)) => txn.0 = Some(most),
+                (24, Field::Varint(id)) => summary.highest_sequence_id = id,
+                (26, Field::Bytes(text)) => uuid = text,
+                (27, Field::Varint(count)) => chunks = count,
+                (29, Field::Varint(index)) => chunk = index,
+                (31, _) => summary.is_thinned = true,
                 _ => return,
             }
             required |= if number <= 3 { 1 << number } else { 0 };
@@ -128,7 +148,26 @@ impl<'a> Summary<'a> {
             ));
         }
         summary.batch_size = batch_size.map(|size| size as u32);
+        summary.txn = txn.0.zip(txn.1).map(|(coordinator, number)| TxnId {
+            coordinator,
+            number,
+        });
+        summary.chunk = (chunks > 1).then(|| Chunk {
+            uuid,
+            is_first: chunk == 0,
+            is_last: chunk >= chunks - 1,
+        });
         Ok(summary)
+    }
+
+    /// The indexes in a thinned batch of the messages that compaction has kept.
+    pub fn surviving_indexes(&self) -> impl Iterator<Item = u32> + use<> {
+        let indexes = MessageMetadata::decode(self.metadata)
+            .unwrap_or_default()
+            .compacted_batch_indexes;
+        indexes
+            .into_iter()
+            .filter_map(|index| u32::try_from(index).ok())
     }
 }
 
@@ -206,7 +245,9 @@ mod tests {
 
     #[test]
     fn a_summary_agrees_with_the_encoded_metadata() {
+        let batch = body(Some(1));
         let expected = Summary {
+            metadata: &batch[CHECKSUM_BYTES + 4..batch.len() - b"payload".len()],
             producer_name: b"p",
             sequence_id: 9,
             publish_time_ms: 1234,
@@ -215,7 +256,7 @@ mod tests {
             payload: b"payload",
             ..Default::default()
         };
-        assert_eq!(Summary::read(&body(Some(1))), Ok(expected));
+        assert_eq!(Summary::read(&batch), Ok(expected));
         assert_eq!(Summary::read(&body(None)).unwrap().batch_size, None);
     }
 

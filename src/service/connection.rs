@@ -255,6 +255,7 @@ impl Connection {
         let broker = &door.broker;
         let config = broker.config();
         let protocol_version = connect.protocol_version().clamp(0, PROTOCOL_VERSION);
+        peer.set_protocol_version(protocol_version);
         let flags = connect.feature_flags.unwrap_or_default();
         peer.send(&CommandConnected {
             server_version: SERVER_VERSION.to_owned(),

@@ -12,24 +12,25 @@ use super::{
 };
 use crate::{
     broker::{
-        BrokerError,
+        Access, BrokerError,
         link::{ClientLink, ConsumerLink, Delivery, Reply},
         stats::{SubscriptionStats, SubscriptionType},
-        subscription::{Ack, ConsumerSpec, Feedback, KeyPolicy},
+        subscription::{ConsumerSpec, Feedback, KeyPolicy},
         topic::{Consumer, LastMessage, SeekTarget, SubscriptionSpec, Topic},
     },
-    managed_ledger::BatchBits,
-    names::{Position, SubscriptionName, TopicName},
+    managed_ledger::{Ack, BatchBits, Claim},
+    names::{Position, SubscriptionName, TopicName, TxnId},
     protocol::proto::{
         self, CommandAck, CommandSubscribe, KeySharedMode, MessageIdData, ServerError,
         command_ack::AckType,
         command_subscribe::{InitialPosition, SubType},
-        schema,
     },
 };
 
 /// The protocol version that brought ACTIVE_CONSUMER_CHANGE.
 const ACTIVE_CHANGE_VERSION: i32 = 12;
+/// These close their connection on REACHED_END_OF_TOPIC. Python and Node wrap the second.
+const CLIENTS_WITHOUT_END_OF_TOPIC: [&str; 2] = ["Pulsar Go", "Pulsar-CPP"];
 
 pub(super) struct ConsumerState {
     handle: Consumer,
@@ -50,7 +51,7 @@ impl ConsumerState {
 }
 
 impl Connection {
-    pub(super) fn subscribe(&mut self, request: CommandSubscribe) {
+    pub(super) fn subscribe(&mut self, mut request: CommandSubscribe) {
         let request_id = request.request_id;
         let enrolled = check_supported(&request).and_then(|names| {
             Ok((
@@ -63,9 +64,17 @@ impl Connection {
             Ok((_, Enrolment::Attached(_))) => return self.peer.answer(request_id, Ok(())),
             Err(error) => return self.peer.answer(request_id, Err(error)),
         };
-        let (broker, name) = (self.broker.clone(), names.0.clone());
-        let may_create = request.force_topic_creation();
-        let find = async move { broker.topic(&name, may_create).await };
+        let (broker, caller, (name, subscription)) =
+            (self.broker.clone(), self.caller.clone(), names.clone());
+        let (may_create, schema) = (request.force_topic_creation(), request.schema.take());
+        let find = async move {
+            broker
+                .authorize(&caller, Access::Consume(&name, &subscription))
+                .await?;
+            let topic = broker.topic(&name, may_create).await?;
+            broker.admit_consumer_schema(&name, schema.as_ref()).await?;
+            Ok(topic)
+        };
         self.after(find, move |connection, topic| {
             let attach = |topic| connection.attach_consumer(&topic, names, &link, request);
             if let Err(error) = topic.and_then(attach) {
@@ -115,6 +124,7 @@ impl Connection {
                 .map(key_policy)
                 .unwrap_or_default(),
             epoch: request.consumer_epoch,
+            read_compacted: request.read_compacted(),
             client: self.client_info(request.consumer_name.unwrap_or_default(), request.metadata),
         };
         let partition = topic_name
@@ -124,6 +134,9 @@ impl Connection {
             link: link.clone(),
             partition,
             wants_stamps: self.handshake.wants_stamps,
+            knows_end_of_topic: !CLIENTS_WITHOUT_END_OF_TOPIC
+                .iter()
+                .any(|it| spec.client.client_version.contains(it)),
             knows_active_change: self.handshake.protocol_version >= ACTIVE_CHANGE_VERSION,
         });
         let member = self.consumers.awaiting(link)?;
@@ -210,47 +223,62 @@ impl Connection {
                 id.position()
             );
         }
-        let refusal = if ack.txnid_most_bits.is_some() {
-            Some(BrokerError::Unsupported("transactions"))
-        } else if cumulative && ack.message_id.len() != 1 {
-            Some(BrokerError::Invalid(
-                "a cumulative ack takes one message id".to_owned(),
-            ))
-        } else {
-            None
-        };
-        if refusal.is_none() {
+        let txn = ack
+            .txnid_most_bits
+            .zip(ack.txnid_least_bits)
+            .map(|(coordinator, number)| TxnId {
+                coordinator,
+                number,
+            });
+        let is_valid = !cumulative || ack.message_id.len() == 1;
+        if is_valid && txn.is_none() {
+            let feedback = if cumulative {
+                Feedback::AckUntil
+            } else {
+                Feedback::Ack
+            };
             for id in &ack.message_id {
-                let feedback = if cumulative {
-                    Feedback::AckUntil
-                } else {
-                    Feedback::Ack
-                };
                 self.gather(
                     consumer_id,
                     feedback(part_of(id)),
                     size_of_val(&id.ack_set[..]),
                 );
             }
+            if ack.request_id.is_none() {
+                return;
+            }
         }
-        let Some(request_id) = ack.request_id else {
-            return refusal
-                .iter()
-                .for_each(|it| tracing::warn!("ignoring an ack: {it}"));
-        };
-        let reply = self.peer.reply(move |peer, outcome: Result<(), _>| {
-            peer.send(&proto::CommandAckResponse {
-                consumer_id,
-                request_id: Some(request_id),
-                error: outcome.as_ref().err().map(|it| errors::code(it).into()),
-                message: outcome.err().map(|it| it.to_string()),
-                ..Default::default()
-            });
-        });
+        let reply =
+            self.peer.reply(
+                move |peer, outcome: Result<(), _>| match (ack.request_id, outcome) {
+                    (None, Ok(())) => {}
+                    (None, Err(error)) => tracing::warn!("ignoring an ack: {error}"),
+                    (request_id, outcome) => peer.send(&proto::CommandAckResponse {
+                        consumer_id,
+                        request_id,
+                        txnid_most_bits: txn.map(|it| it.coordinator),
+                        txnid_least_bits: txn.map(|it| it.number),
+                        error: outcome.as_ref().err().map(|it| errors::code(it).into()),
+                        message: outcome.err().map(|it| it.to_string()),
+                    }),
+                },
+            );
         self.pass_on_feedback();
-        match refusal {
-            Some(refusal) => reply.send(Err(refusal)),
+        match txn {
+            _ if !is_valid => reply.send(Err(BrokerError::Invalid(
+                "a cumulative ack takes one message id".to_owned(),
+            ))),
             None => self.ask(consumer_id, reply, Consumer::sync),
+            Some(txn) => {
+                let claim = |id: &MessageIdData| Claim {
+                    txn,
+                    ack: part_of(id),
+                    cumulative,
+                    batch_size: id.batch_size().max(0).cast_unsigned(),
+                };
+                let claims = ack.message_id.iter().map(claim).collect();
+                self.ask(consumer_id, reply, |it, reply| it.claim(claims, reply));
+            }
         }
     }
 
@@ -303,9 +331,7 @@ impl Connection {
                     request_id: request.request_id,
                     last_message_id: MessageIdData {
                         partition,
-                        batch_index: Some(
-                            last.batch_size.map_or(-1, |size| size.cast_signed() - 1),
-                        ),
+                        batch_index: Some(last.batch_index.map_or(-1, u32::cast_signed)),
                         ..last.position.into()
                     },
                     consumer_mark_delete_position: Some(last.mark_delete.into()),
@@ -334,14 +360,6 @@ fn check_supported(
         .iter()
         .chain(&request.subscription_properties);
     check_description(request.consumer_name(), properties)?;
-    let typeless = [schema::Type::None, schema::Type::AutoConsume];
-    if request
-        .schema
-        .as_ref()
-        .is_some_and(|it| !typeless.contains(&it.r#type()))
-    {
-        return Err(BrokerError::Unsupported("schemas"));
-    }
     if request.replicate_subscription_state() {
         return Err(BrokerError::Unsupported("replicated subscriptions"));
     }
@@ -437,6 +455,7 @@ struct ToConsumer {
     partition: i32,
     wants_stamps: bool,
     knows_active_change: bool,
+    knows_end_of_topic: bool,
 }
 
 impl ClientLink for ToConsumer {
@@ -480,6 +499,14 @@ impl ConsumerLink for ToConsumer {
                 frames.entry(&command, entry.into_bytes(self.wants_stamps));
             }
         });
+    }
+
+    fn reached_end(&self) {
+        if self.knows_end_of_topic {
+            self.link.peer.send(&proto::CommandReachedEndOfTopic {
+                consumer_id: self.link.id,
+            });
+        }
     }
 
     fn set_active(&self, active: bool) {

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicI32, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -19,18 +19,21 @@ use crate::{
     broker::{BrokerError, link::Reply},
     protocol::{
         WireCommand,
-        proto::{CommandPing, CommandSuccess},
+        proto::{CommandError, CommandPing, CommandSuccess, ServerError},
     },
 };
 
 /// What a request counts as while it waits for its answer.
 const REQUEST_BYTES: usize = 1024;
+/// Clients from this protocol version on know the error codes after `ConsumerAssignError`.
+const ALL_ERRORS_VERSION: i32 = 16;
 
 pub(super) struct Peer {
     pub outbox: Outbox,
     pub pending: Arc<Pending>,
     /// Rises whenever the client is heard from, or cannot be because its socket is paused.
     signs_of_life: AtomicU64,
+    protocol_version: AtomicI32,
     ponged: Notify,
     /// Why the connection has to end, once it has to.
     ending: watch::Sender<Option<&'static str>>,
@@ -47,6 +50,7 @@ impl Peer {
             outbox: Outbox::new(door.output.clone()),
             pending: Pending::new(door.pending.clone()),
             signs_of_life: AtomicU64::new(0),
+            protocol_version: AtomicI32::new(ALL_ERRORS_VERSION),
             ponged: Notify::new(),
             ending: watch::Sender::new(None),
             probe_timeout: Duration::from_millis(timeout_ms.into()),
@@ -70,8 +74,22 @@ impl Peer {
                 request_id,
                 schema: None,
             }),
-            Err(error) => self.send(&errors::failure(request_id, &error)),
+            Err(error) => self.fail(errors::failure(request_id, &error)),
         }
+    }
+
+    pub fn fail(&self, mut failure: CommandError) {
+        // Old Java clients drop their connection on a code that they do not know.
+        if self.protocol_version.load(Relaxed) < ALL_ERRORS_VERSION
+            && failure.error > ServerError::ConsumerAssignError as i32
+        {
+            failure.set_error(ServerError::UnknownError);
+        }
+        self.send(&failure);
+    }
+
+    pub fn set_protocol_version(&self, version: i32) {
+        self.protocol_version.store(version, Relaxed);
     }
 
     /// A reply that counts as pending on this connection until it is given.

@@ -1,6 +1,6 @@
 //! PRODUCER, SEND and CLOSE_PRODUCER.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -13,16 +13,16 @@ use super::{
 };
 use crate::{
     broker::{
-        BrokerError,
-        link::{ClientLink, ProducerLink, SendId},
-        topic::{Producer, ProducerSpec, Sends, Topic},
+        Access, BrokerError,
+        link::{ClientLink, ProducerLink, Reply, SendId},
+        topic::{AccessMode, Granted, Producer, ProducerSpec, Sends, Topic},
     },
     names::{Position, SubscriptionName, TopicName},
     protocol::{
         BodyError, MessageBody, Summary,
         proto::{
             CommandCloseProducer, CommandProducer, CommandProducerSuccess, CommandSend,
-            CommandSendError, CommandSendReceipt, ProducerAccessMode, ServerError, schema,
+            CommandSendError, CommandSendReceipt, ProducerAccessMode, ServerError,
         },
     },
 };
@@ -30,9 +30,34 @@ use crate::{
 /// What a pending send takes beyond its body, from the frame that brought it to its receipt.
 const SEND_OVERHEAD_BYTES: usize = 256;
 
+struct Success {
+    name: String,
+    schema_version: Vec<u8>,
+    granted: OnceLock<Granted>,
+}
+
+impl Success {
+    fn command(&self, request_id: u64) -> CommandProducerSuccess {
+        let granted = self.granted.get();
+        CommandProducerSuccess {
+            request_id,
+            producer_name: self.name.clone(),
+            last_sequence_id: Some(
+                granted
+                    .and_then(|it| it.last_sequence)
+                    .map_or(-1, u64::cast_signed),
+            ),
+            schema_version: Some(self.schema_version.clone()),
+            topic_epoch: granted.and_then(|it| it.epoch),
+            producer_ready: Some(granted.is_some()),
+        }
+    }
+}
+
 pub(super) struct ProducerState {
     handle: Producer,
-    name: String,
+    /// Its name, and once it is attached the rest of what it was told.
+    success: Arc<Success>,
     gathered: Sends,
     gathered_bytes: usize,
 }
@@ -48,7 +73,7 @@ impl ProducerState {
 }
 
 impl Connection {
-    pub(super) fn open_producer(&mut self, request: CommandProducer) {
+    pub(super) fn open_producer(&mut self, mut request: CommandProducer) {
         let request_id = request.request_id;
         let enrolled = check_supported(&request).and_then(|topic| {
             Ok((
@@ -59,29 +84,34 @@ impl Connection {
         let (name, link) = match enrolled {
             Ok((name, Enrolment::New(link))) => (name, link),
             Ok((_, Enrolment::Attached(producer))) => {
-                return announce(&self.peer, request_id, Ok(producer.name.clone()));
+                return self.peer.send(&producer.success.command(request_id));
             }
-            Err(error) => return announce(&self.peer, request_id, Err(error)),
+            Err(error) => return refuse(&self.peer, request_id, &error),
         };
-        let (broker, subscription) = (
-            self.broker.clone(),
-            request.initial_subscription_name.clone(),
+        let (broker, caller) = (self.broker.clone(), self.caller.clone());
+        let (subscription, schema) = (
+            request.initial_subscription_name.take(),
+            request.schema.take(),
         );
         let find = async move {
+            broker.authorize(&caller, Access::Produce(&name)).await?;
             let topic = broker.topic(&name, true).await?;
+            let schema_version = broker.admit_producer_schema(&name, schema.as_ref()).await?;
             if let Some(subscription) = subscription.filter(|name| !name.is_empty()) {
-                topic
-                    .ensure_subscription(SubscriptionName::parse(&subscription)?)
+                let subscription = SubscriptionName::parse(&subscription)?;
+                broker
+                    .authorize(&caller, Access::Consume(&name, &subscription))
                     .await?;
+                topic.ensure_subscription(subscription).await?;
             }
-            Ok(topic)
+            Ok((topic, schema_version))
         };
-        self.after(find, move |connection, topic| {
-            let attached =
-                topic.and_then(|topic| connection.attach_producer(&topic, &link, request));
-            if let Err(error) = attached {
+        self.after(find, move |connection, found| {
+            let attach =
+                |(topic, version)| connection.attach_producer(&topic, version, &link, request);
+            if let Err(error) = found.and_then(attach) {
                 link.end(Stage::Over);
-                announce(&link.peer, request_id, Err(error));
+                refuse(&link.peer, request_id, &error);
             }
         });
     }
@@ -89,6 +119,7 @@ impl Connection {
     fn attach_producer(
         &mut self,
         topic: &Topic,
+        schema_version: Vec<u8>,
         link: &Arc<Link>,
         request: CommandProducer,
     ) -> Result<(), BrokerError> {
@@ -99,23 +130,35 @@ impl Connection {
         let name_is_generated = given.is_none() || !request.user_provided_producer_name();
         let name = given.unwrap_or_else(|| self.broker.unique_producer_name());
         let spec = ProducerSpec {
+            access: match request.producer_access_mode() {
+                ProducerAccessMode::Shared => AccessMode::Shared,
+                ProducerAccessMode::Exclusive => AccessMode::Exclusive,
+                ProducerAccessMode::WaitForExclusive => AccessMode::WaitForExclusive,
+                ProducerAccessMode::ExclusiveWithFencing => AccessMode::ExclusiveWithFencing,
+            },
+            topic_epoch: request.topic_epoch,
             client_id: request.producer_id,
             epoch: request.epoch(),
             name_is_generated,
             client: self.client_info(name.clone(), request.metadata),
         };
         let member = self.producers.awaiting(link)?;
-        let (settling, announced) = (link.clone(), name.clone());
-        let reply = self.peer.reply(move |peer, outcome| {
-            announce(
-                peer,
-                request.request_id,
-                settling.settle(outcome).map(|()| announced),
-            );
-        });
-        member.state = Some(ProducerState {
-            handle: topic.attach_producer(spec, Arc::new(ToProducer(link.clone())), reply),
+        let success = Arc::new(Success {
             name,
+            schema_version,
+            granted: OnceLock::new(),
+        });
+        let to_producer = Arc::new(ToProducer {
+            link: link.clone(),
+            request_id: request.request_id,
+            success: success.clone(),
+        });
+        let answering = to_producer.clone();
+        // It counts as no pending request, since it may wait for the topic indefinitely.
+        let reply = Reply::new(move |outcome| answering.answer(outcome));
+        member.state = Some(ProducerState {
+            handle: topic.attach_producer(spec, to_producer, reply),
+            success,
             gathered: Sends::default(),
             gathered_bytes: 0,
         });
@@ -152,8 +195,7 @@ impl Connection {
         let bytes = body.len() + SEND_OVERHEAD_BYTES;
         let gathered = match MessageBody::verify(body) {
             Ok(body) => {
-                let mut summary = Summary::read(body.bytes()).map_err(Fault::Body)?;
-                summary.in_transaction |= send.txnid_most_bits.is_some();
+                let summary = Summary::read(body.bytes()).map_err(Fault::Body)?;
                 producer.gathered.push(id, &body, &summary)
             }
             Err(BodyError::Checksum) => Err(BrokerError::Checksum),
@@ -185,52 +227,53 @@ impl Connection {
 
 fn check_supported(request: &CommandProducer) -> Result<TopicName, BrokerError> {
     check_description(request.producer_name(), &request.metadata)?;
-    if request.producer_access_mode() != ProducerAccessMode::Shared {
-        return Err(BrokerError::Unsupported("exclusive producer access modes"));
-    }
     if request
-        .schema
-        .as_ref()
-        .is_some_and(|it| it.r#type() != schema::Type::None)
+        .producer_access_mode
+        .is_some_and(|it| ProducerAccessMode::try_from(it).is_err())
     {
-        return Err(BrokerError::Unsupported("schemas"));
+        return Err(BrokerError::Invalid(
+            "unknown producer access mode".to_owned(),
+        ));
     }
     Ok(TopicName::parse(&request.topic)?)
 }
 
-/// Answers PRODUCER with the producer's name, or with why there is none.
-fn announce(peer: &Peer, request_id: u64, outcome: Result<String, BrokerError>) {
-    match outcome {
-        Ok(producer_name) => peer.send(&CommandProducerSuccess {
-            request_id,
-            producer_name,
-            last_sequence_id: Some(-1),
-            schema_version: Some(Vec::new()),
-            topic_epoch: None,
-            producer_ready: Some(true),
-        }),
-        Err(error) => {
-            let mut failure = errors::failure(request_id, &error);
-            // On this code alone, clients fail their pending sends and yet keep trying to attach.
-            if error == BrokerError::DiskFull {
-                failure.set_error(ServerError::ProducerBlockedQuotaExceededException);
-            }
-            peer.send(&failure);
+fn refuse(peer: &Peer, request_id: u64, error: &BrokerError) {
+    let mut failure = errors::failure(request_id, error);
+    // On this code alone, clients fail their pending sends and yet keep trying to attach.
+    if *error == BrokerError::DiskFull {
+        failure.set_error(ServerError::ProducerBlockedQuotaExceededException);
+    }
+    peer.fail(failure);
+}
+
+struct ToProducer {
+    link: Arc<Link>,
+    request_id: u64,
+    success: Arc<Success>,
+}
+
+impl ToProducer {
+    fn answer(&self, outcome: Result<Granted, BrokerError>) {
+        let outcome = outcome.map(|granted| {
+            self.success.granted.get_or_init(|| granted);
+        });
+        match self.link.settle(outcome) {
+            Ok(()) => self.link.peer.send(&self.success.command(self.request_id)),
+            Err(error) => refuse(&self.link.peer, self.request_id, &error),
         }
     }
 }
 
-struct ToProducer(Arc<Link>);
-
 impl ClientLink for ToProducer {
     fn probe(&self) -> BoxFuture<'static, bool> {
-        self.0.peer.clone().probe().boxed()
+        self.link.peer.clone().probe().boxed()
     }
 
     fn detached(&self) {
-        if self.0.end(Stage::Dismissed) {
-            self.0.peer.send(&CommandCloseProducer {
-                producer_id: self.0.id,
+        if self.link.end(Stage::Dismissed) {
+            self.link.peer.send(&CommandCloseProducer {
+                producer_id: self.link.id,
                 request_id: UNASKED,
                 ..Default::default()
             });
@@ -239,11 +282,15 @@ impl ClientLink for ToProducer {
 }
 
 impl ProducerLink for ToProducer {
+    fn queued(&self) {
+        self.link.peer.send(&self.success.command(self.request_id));
+    }
+
     fn confirmed(&self, sends: &[SendId], mut position: Position) {
-        self.0.peer.push(|frames| {
+        self.link.peer.push(|frames| {
             for send in sends {
                 frames.reply(&CommandSendReceipt {
-                    producer_id: self.0.id,
+                    producer_id: self.link.id,
                     sequence_id: send.sequence,
                     message_id: Some(position.into()),
                     highest_sequence_id: Some(send.highest_sequence),
@@ -254,8 +301,12 @@ impl ProducerLink for ToProducer {
     }
 
     fn failed(&self, send: SendId, error: &BrokerError) {
-        self.0.peer.send(&CommandSendError {
-            producer_id: self.0.id,
+        tracing::warn!(
+            "a send of producer {:?} has failed: {error}",
+            self.success.name
+        );
+        self.link.peer.send(&CommandSendError {
+            producer_id: self.link.id,
             sequence_id: send.sequence.max(send.highest_sequence),
             error: errors::code(error).into(),
             message: error.to_string(),

@@ -97,7 +97,7 @@ fn show(entry: &Entry) -> Result<Message, PayloadError> {
     let content = Content::read(entry.body())?;
     let (summary, metadata) = (&content.summary, &content.metadata);
     let mut headers = Headers(HeaderMap::new());
-    let payload = if content.is_encrypted() || summary.is_chunk {
+    let payload = if content.is_encrypted() || summary.chunk.is_some() {
         headers.value("compression", Some(content.codec()?.as_str_name()));
         summary.payload.to_vec()
     } else {

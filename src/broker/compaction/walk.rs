@@ -98,7 +98,7 @@ impl Walk {
         if content.summary.is_marker {
             return Shape::Dropped;
         }
-        if content.summary.is_chunk {
+        if content.summary.chunk.is_some() {
             return self.chunk(&content, tell);
         }
         if content.summary.batch_size.is_none() {

@@ -9,7 +9,7 @@ use crate::{
         stats::{ClientInfo, SubscriptionType},
     },
     clock::Now,
-    managed_ledger::{BatchBits, Entry},
+    managed_ledger::{Ack, BatchBits, Entry},
     names::Position,
 };
 
@@ -37,13 +37,7 @@ pub struct ConsumerSpec {
     pub priority: i32,
     pub keys: KeyPolicy,
     pub epoch: Option<u64>,
-}
-
-/// One acknowledged entry, or with `remaining` part of one.
-#[derive(Debug)]
-pub struct Ack {
-    pub position: Position,
-    pub remaining: Option<BatchBits>,
+    pub read_compacted: bool,
 }
 
 /// What an attached consumer can tell its subscription.
@@ -86,6 +80,9 @@ pub(super) struct Consumer {
     pub unacked: u64,
     /// The link has been asked to say when it has room again.
     pub awaits_room: bool,
+    pub told_of_end: bool,
+    /// An acknowledgement was dropped since the last one that asked for a receipt.
+    pub lost_an_ack: bool,
     pub meters: Meters,
     unacked_limit: u64,
     /// Bytes that the connection takes in this dispatch.
@@ -110,6 +107,8 @@ impl Consumer {
             permits: 0,
             unacked: 0,
             awaits_room: false,
+            told_of_end: false,
+            lost_an_ack: false,
             meters: Meters::new(now),
             unacked_limit,
             room: 0,

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     ConsumerId, ConsumerSpec,
+    chunks::Chunks,
     consumer::{Consumer, Consumers},
     held::{Held, Holding},
     key_shared::KeyShared,
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     broker::{BrokerError, stats::SubscriptionType},
     config::Config,
-    managed_ledger::{AckSet, Entry, Feed},
+    managed_ledger::{AckSet, BatchBits, Entry, EntrySet, Feed},
     names::{Position, TopicName},
 };
 
@@ -26,35 +27,48 @@ pub(super) struct Round<'a> {
     pub feed: Feed<'a>,
     pub acks: &'a mut AckSet,
     pub held: &'a mut Held,
-    appetite: i64,
+    /// Delayed entries that have to wait.
+    pub not_due: Option<&'a EntrySet>,
+    /// The messages that the consumers could take, as a guide for the size of a read.
+    pub appetite: i64,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(feed: Feed<'a>, acks: &'a mut AckSet, held: &'a mut Held, appetite: i64) -> Self {
-        Self {
-            feed,
-            acks,
-            held,
-            appetite,
-        }
-    }
-
-    /// The first entry at or after `from` that is neither acknowledged nor held by a consumer.
+    /// The first entry at or after `from` that is due, and neither acknowledged nor held by a consumer.
     #[inline]
     pub fn next_free(&self, mut from: Position) -> Option<Position> {
         loop {
-            let next = self.acks.next_unacknowledged(from, self.feed.ledgers())?;
-            if !self.held.contains(next) {
-                return Some(next);
-            }
-            from = next.next();
+            let next = self.acks.next_unacknowledged(from, self.feed.view())?;
+            from = match self.not_due.and_then(|it| it.run_end(next)) {
+                Some(end) => end.next(),
+                None if self.held.contains(next) => next.next(),
+                None => return Some(next),
+            };
         }
     }
 
+    /// As `next_free`, and moves `read` past what it passed over, so that this is looked at only once.
+    #[inline]
+    pub fn advance(&self, read: &mut Position) -> Option<Position> {
+        let next = self.next_free(*read);
+        *read = next.unwrap_or_else(|| self.feed.view().end().max(*read));
+        next
+    }
+
     pub fn is_free(&self, position: Position) -> bool {
-        self.feed.ledgers().contains(position)
+        self.feed.view().contains(position)
             && !self.acks.is_acknowledged(position)
             && !self.held.contains(position)
+            && !self.not_due.is_some_and(|it| it.contains(position))
+    }
+
+    /// At the subscription's limit of unacknowledged messages, only redeliveries go out.
+    pub fn may_lend(&self, position: Position) -> bool {
+        !self.held.is_full()
+            || self
+                .acks
+                .unfinished(position)
+                .is_some_and(|it| it.redeliveries > 0)
     }
 
     /// `None` while the entry is being read.
@@ -63,29 +77,45 @@ impl<'a> Round<'a> {
         self.feed.entry(position, self.appetite)
     }
 
-    /// Returns the number of messages sent.
+    /// Returns the number of messages sent, unless none of the entry's can be.
     #[inline]
     pub fn send(&mut self, entry: &Entry, consumer: &mut Consumer) -> Option<u32> {
-        let Some(state) = self.acks.unfinished(entry.position()) else {
+        let (position, mut remaining) = (entry.position(), entry.survivors());
+        if remaining.is_none() && !self.acks.has_special_entries() {
             return Some(consumer.take(entry, None, 0));
-        };
-        let remaining = state
-            .remaining
-            .clone()
-            .map(|it| it.within(entry.messages()));
+        }
+        let state = self.acks.unfinished(position);
+        let redeliveries = state.map_or(0, |it| it.redeliveries);
+        if let Some(unacknowledged) = state.and_then(|it| it.remaining.as_ref()) {
+            remaining = Some(remaining.map_or_else(
+                || unacknowledged.clone(),
+                |it| it.intersection(unacknowledged),
+            ));
+        }
         // A client's ack bits may run past the batch, whose size is known only here.
-        if remaining.as_ref().is_some_and(|bits| bits.is_empty()) {
-            (self.acks).acknowledge(entry.position(), None, self.feed.ledgers());
+        let within = |bits: Option<BatchBits>| bits.map(|it| it.within(entry.messages()));
+        let remaining = within(remaining);
+        if remaining.as_ref().is_some_and(BatchBits::is_empty) {
+            self.acks.acknowledge(position, None, self.feed.view());
             return None;
         }
-        Some(consumer.take(entry, remaining, state.redeliveries))
+        let free = within(self.acks.unclaimed(position, remaining));
+        (!free.as_ref().is_some_and(BatchBits::is_empty))
+            .then(|| consumer.take(entry, free, redeliveries))
     }
 
     /// Sends the entry, and keeps it from every other consumer until it is acknowledged or returned.
     #[inline]
-    pub fn lend(&mut self, entry: &Entry, consumer: &mut Consumer, slot: Slot) {
+    pub fn lend(
+        &mut self,
+        entry: &Entry,
+        consumer: &mut Consumer,
+        slot: Slot,
+        chunks: &mut Chunks,
+    ) {
         if let Some(messages) = self.send(entry, consumer) {
             self.held.insert(entry.position(), consumer, messages, slot);
+            chunks.note_sent(entry, consumer.id);
         }
     }
 }
@@ -139,7 +169,7 @@ impl Dispatcher {
     ) {
         match self {
             Self::Single(single) => single.elect(changed, consumers, mark, now),
-            Self::Shared(_) => {}
+            Self::Shared(shared) => shared.forget(changed),
             Self::KeyShared(keyed) => keyed.reassign(changed, consumers, held),
         }
     }
@@ -147,9 +177,27 @@ impl Dispatcher {
     /// An entry is no longer held. Unless it was acknowledged, it has to go out again.
     pub fn released(&mut self, position: Position, holding: Holding, acknowledged: bool) {
         match self {
-            Self::Shared(shared) if !acknowledged => shared.replay(position),
+            Self::Shared(shared) if !acknowledged => shared.offer(position),
             Self::KeyShared(keyed) => keyed.released(position, holding.slot, acknowledged),
             Self::Single(_) | Self::Shared(_) => {}
+        }
+    }
+
+    /// An entry that was passed over, and is not held, can be sent now.
+    pub fn offer(&mut self, position: Position) {
+        match self {
+            Self::Single(single) => single.rewind(),
+            Self::Shared(shared) => shared.offer(position),
+            Self::KeyShared(keyed) => keyed.offer(position),
+        }
+    }
+
+    /// Any entry that was passed over may be fit to send now.
+    pub fn rescan(&mut self) {
+        match self {
+            Self::Single(single) => single.rewind(),
+            Self::Shared(shared) => shared.rescan(),
+            Self::KeyShared(keyed) => keyed.rescan(),
         }
     }
 

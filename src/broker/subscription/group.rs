@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{
-    Ack, ConsumerId, ConsumerSpec,
+    ConsumerId, ConsumerSpec,
     consumer::{Consumer, Consumers},
     dispatcher::{Dispatcher, Round},
     held::Held,
@@ -13,7 +13,7 @@ use crate::{
     broker::{BrokerError, link::ConsumerLink, stats::SubscriptionType},
     clock::Now,
     config::Config,
-    managed_ledger::{AckSet, BatchBits, Feed, Ledgers},
+    managed_ledger::{Ack, AckSet, BatchBits, EntrySet, Feed, View},
     names::{Position, TopicName},
 };
 
@@ -83,32 +83,39 @@ impl Group {
 
     /// Applies an acknowledgement, from whichever consumer. Returns how many messages it covered.
     #[inline]
-    pub fn acknowledge(&mut self, ack: Ack, acks: &mut AckSet, ledgers: &Ledgers) -> u32 {
+    pub fn acknowledge(&mut self, ack: Ack, acks: &mut AckSet, view: View<'_>) -> u32 {
         if !self.heeds(&ack) {
             return 0;
         }
-        acks.acknowledge(ack.position, ack.remaining, ledgers);
+        acks.acknowledge(ack.position, ack.remaining, view);
+        self.note_acknowledged(ack.position, acks).max(1)
+    }
+
+    /// Brings what is held of an entry into line with the ack set. Returns how many messages fewer that is.
+    #[inline]
+    pub fn note_acknowledged(&mut self, position: Position, acks: &AckSet) -> u32 {
         match acks
-            .unfinished(ack.position)
+            .unfinished(position)
             .and_then(|it| it.remaining.as_ref())
         {
-            Some(left) => (self.held).shrink(ack.position, left.count(), &mut self.consumers),
-            None => self.release(ack.position, true),
+            Some(left) => self
+                .held
+                .shrink(position, left.count(), &mut self.consumers),
+            None => self.release(position, true),
         }
-        .max(1)
     }
 
     /// Cumulative acknowledgements mean nothing where consumers share the entries.
-    pub fn acknowledge_until(&mut self, ack: Ack, acks: &mut AckSet, ledgers: &Ledgers) -> u64 {
+    pub fn acknowledge_until(&mut self, ack: Ack, acks: &mut AckSet, view: View<'_>) -> u64 {
         if self.dispatcher.shares_entries() {
             return 0;
         }
         let before = acks.mark();
-        acks.acknowledge_until(ack.position.previous(), ledgers);
+        acks.acknowledge_until(ack.position.previous(), view);
         if self.heeds(&ack) {
-            acks.acknowledge(ack.position, ack.remaining, ledgers);
+            acks.acknowledge(ack.position, ack.remaining, view);
         }
-        ledgers.entries_between(before, acks.mark())
+        view.ledgers().entries_between(before, acks.mark())
     }
 
     fn heeds(&self, ack: &Ack) -> bool {
@@ -152,7 +159,7 @@ impl Group {
     }
 
     #[inline]
-    fn release(&mut self, position: Position, acknowledged: bool) -> u32 {
+    pub fn release(&mut self, position: Position, acknowledged: bool) -> u32 {
         let Some(holding) = self.held.remove(position, &mut self.consumers) else {
             return 0;
         };
@@ -160,10 +167,38 @@ impl Group {
         holding.messages
     }
 
+    /// Lets go of the entries that were acknowledged up to `mark` by something other than a consumer.
+    pub fn release_until(&mut self, mark: Position) {
+        while let Some(first) = self.held.first().filter(|&it| it <= mark) {
+            self.release(first, true);
+        }
+    }
+
+    pub fn reads_compacted(&self) -> bool {
+        let active = self
+            .dispatcher
+            .active()
+            .and_then(|id| self.consumers.find(id));
+        active.is_some_and(|it| it.spec.read_compacted)
+    }
+
     /// Fills the consumers' batches. The caller ends the dispatch for each of them.
-    pub fn dispatch<'a>(&'a mut self, feed: Feed<'a>, acks: &'a mut AckSet, now: Now) {
+    pub fn dispatch<'a>(
+        &'a mut self,
+        feed: Feed<'a>,
+        acks: &'a mut AckSet,
+        not_due: &'a EntrySet,
+        now: Now,
+    ) {
         self.consumers.iter_mut().for_each(Consumer::begin_dispatch);
-        let mut round = Round::new(feed, acks, &mut self.held, self.consumers.appetite());
+        let mut round = Round {
+            feed,
+            acks,
+            held: &mut self.held,
+            // As in Pulsar, one consumer that gets everything in order gets delayed entries at once.
+            not_due: Some(not_due).filter(|it| !it.is_empty() && self.dispatcher.shares_entries()),
+            appetite: self.consumers.appetite(),
+        };
         (self.dispatcher).dispatch(&mut round, &mut self.consumers, now.instant);
     }
 }

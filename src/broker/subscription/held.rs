@@ -49,6 +49,10 @@ impl Held {
         self.entries.contains_key(&position)
     }
 
+    pub fn first(&self) -> Option<Position> {
+        self.entries.keys().next().copied()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Position, Holding)> {
         self.entries.iter().map(|(&at, &holding)| (at, holding))
     }

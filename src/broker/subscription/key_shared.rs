@@ -12,12 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     ConsumerId, ConsumerSpec, KeyPolicy,
+    chunks::Chunks,
     consumer::{Consumer, Consumers},
     dispatcher::Round,
     held::Held,
     slots::{Owners, Slot},
 };
-use crate::{broker::BrokerError, config::Config, names::Position};
+use crate::{broker::BrokerError, config::Config, managed_ledger::EntrySet, names::Position};
 
 /// What one consumer has yet to get of the entries that the scan has passed.
 #[derive(Default)]
@@ -41,7 +42,8 @@ impl Lane {
 }
 
 struct Drain {
-    /// Entries of the slot that the former owner holds.
+    /// The former owner, and how many entries of the slot it holds.
+    holder: ConsumerId,
     held: usize,
     first_passed: Position,
 }
@@ -52,6 +54,9 @@ pub(super) struct KeyShared {
     lane_limit: usize,
     /// Where the scan goes on.
     read: Position,
+    /// Entries before `read` that it has to look at again.
+    offered: EntrySet,
+    chunks: Chunks,
     lanes: BTreeMap<ConsumerId, Lane>,
     draining: BTreeMap<Slot, Drain>,
 }
@@ -70,6 +75,8 @@ impl KeyShared {
             allow_out_of_order: policy.allow_out_of_order,
             lane_limit: config.key_shared_look_ahead_per_consumer as usize,
             read: Position::EARLIEST,
+            offered: EntrySet::default(),
+            chunks: Chunks::default(),
             lanes: BTreeMap::new(),
             draining: BTreeMap::new(),
         }
@@ -94,8 +101,9 @@ impl KeyShared {
     pub fn reassign(&mut self, changed: ConsumerId, consumers: &Consumers, held: &Held) {
         if consumers.find(changed).is_none() {
             self.owners.remove(changed);
+            self.chunks.forget(changed);
         }
-        self.read = Position::EARLIEST;
+        self.rescan();
         self.lanes = consumers
             .iter()
             .map(|it| (it.id, Lane::default()))
@@ -107,12 +115,55 @@ impl KeyShared {
         for (_, holding) in held.iter() {
             if self.owners.owner(holding.slot) != Some(holding.consumer) {
                 let drain = self.draining.entry(holding.slot).or_insert(Drain {
+                    holder: holding.consumer,
                     held: 0,
                     first_passed: Position::LATEST,
                 });
                 drain.held += 1;
             }
         }
+    }
+
+    pub fn rescan(&mut self) {
+        (self.read, self.offered) = (Position::EARLIEST, EntrySet::default());
+        self.lanes
+            .values_mut()
+            .for_each(|lane| *lane = Lane::default());
+    }
+
+    pub fn offer(&mut self, position: Position) {
+        if position < self.read {
+            self.offered.insert(position);
+        }
+    }
+
+    fn next(&mut self, round: &Round<'_>) -> Option<Position> {
+        while let Some(first) = self.offered.first() {
+            if round.is_free(first) {
+                return Some(first);
+            }
+            self.offered.remove(first);
+        }
+        round.advance(&mut self.read)
+    }
+
+    /// A slot that moved in the middle of a chunked message drains only when its former owner has all
+    /// the chunks, and can acknowledge them.
+    fn finish_messages(&mut self, round: &mut Round<'_>, consumers: &mut Consumers) {
+        self.chunks.unpark(|chunks, position, id| {
+            let Some(consumer) = consumers.find_mut(id).filter(|_| round.is_free(position)) else {
+                return true;
+            };
+            let Some(entry) = consumer.can_take().then(|| round.entry(position)).flatten() else {
+                return false;
+            };
+            let slot = self.owners.slot_of(entry);
+            if let Some(drain) = self.draining.get_mut(&slot).filter(|it| it.holder == id) {
+                round.lend(entry, consumer, slot, chunks);
+                drain.held += usize::from(round.held.contains(position));
+            }
+            true
+        });
     }
 
     pub fn released(&mut self, position: Position, slot: Slot, acknowledged: bool) {
@@ -149,22 +200,26 @@ impl KeyShared {
             .count();
         while hungry > 0
             && !round.held.is_full()
-            && let Some(position) = round.next_free(self.read)
+            && let Some(position) = self.next(round)
             && let Some(entry) = round.entry(position)
         {
-            self.read = position.next();
+            self.offered.remove(position);
+            self.read = self.read.max(position.next());
             let slot = self.owners.slot_of(entry);
             // Entries that no sticky range covers wait for the scan that a new consumer starts.
             let Some(owner) = self.owners.owner(slot) else {
                 continue;
             };
             if passes_over(&mut self.draining, slot, position) {
+                if let Some(receiver) = self.chunks.receiver(entry) {
+                    self.chunks.park(position, receiver);
+                }
                 continue;
             }
             let (consumer, lane) = (consumers.find_mut(owner).zip(self.lanes.get_mut(&owner)))
                 .expect("only attached consumers own slots");
             if lane.is_clear() && consumer.can_take() {
-                round.lend(entry, consumer, slot);
+                round.lend(entry, consumer, slot, &mut self.chunks);
                 hungry -= usize::from(!consumer.can_take());
             } else if lane.reread.is_none() && lane.waiting.len() < self.lane_limit {
                 lane.waiting.insert(position);
@@ -172,6 +227,7 @@ impl KeyShared {
                 lane.reread_from(position);
             }
         }
+        self.finish_messages(round, consumers);
     }
 
     /// Sends a consumer what its lane has for it.
@@ -180,13 +236,7 @@ impl KeyShared {
             return;
         };
         let may_send = |round: &Round<'_>, consumer: &Consumer, position| {
-            let again = || {
-                round
-                    .acks
-                    .unfinished(position)
-                    .is_some_and(|it| it.redeliveries > 0)
-            };
-            consumer.can_take() && (!round.held.is_full() || again())
+            consumer.can_take() && round.may_lend(position)
         };
         while let Some(&position) = lane.waiting.first() {
             if round.is_free(position) {
@@ -194,7 +244,12 @@ impl KeyShared {
                 let Some(entry) = allowed.then(|| round.entry(position)).flatten() else {
                     return;
                 };
-                round.lend(entry, consumer, self.owners.slot_of(entry));
+                round.lend(
+                    entry,
+                    consumer,
+                    self.owners.slot_of(entry),
+                    &mut self.chunks,
+                );
             }
             lane.waiting.pop_first();
         }
@@ -208,7 +263,7 @@ impl KeyShared {
             if self.owners.owner(slot) == Some(consumer.id)
                 && !passes_over(&mut self.draining, slot, entry.position())
             {
-                round.lend(entry, consumer, slot);
+                round.lend(entry, consumer, slot, &mut self.chunks);
             }
             lane.reread = Some(entry.position().next());
         }
@@ -217,6 +272,9 @@ impl KeyShared {
     pub fn needed(&self) -> Position {
         let firsts = |lane: &Lane| [lane.waiting.first().copied(), lane.reread];
         let behind = self.lanes.values().flat_map(firsts).flatten();
+        let behind = behind
+            .chain(self.offered.first())
+            .chain([self.chunks.needed()]);
         behind.fold(self.read, Position::min)
     }
 }

@@ -1,5 +1,7 @@
 //! A subscription: a cursor, the consumers that share it, and whoever waits for it to be durable.
 
+mod acknowledging;
+mod chunks;
 mod consumer;
 mod dispatcher;
 mod group;
@@ -11,15 +13,14 @@ mod single;
 mod slots;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use consumer::Meters;
-pub use consumer::{Ack, ConsumerId, ConsumerSpec, Feedback, KeyPolicy};
-use dispatcher::Dispatcher;
+pub use consumer::{ConsumerId, ConsumerSpec, Feedback, KeyPolicy};
 use group::Group;
 use tokio::time::Instant;
 
@@ -32,7 +33,7 @@ use super::{
 use crate::{
     clock::Now,
     config::Config,
-    managed_ledger::{Cursor, Feed, Ledgers, LogError, SyncPoint},
+    managed_ledger::{Ack, Cursor, EntrySet, Ledgers, LogError, ManagedLedger, SyncPoint, View},
     names::{Position, TopicName},
 };
 
@@ -46,6 +47,18 @@ enum Waiter {
     Redeliver(ConsumerId, Vec<Position>),
 }
 
+/// What a topic gives its subscriptions to dispatch with.
+pub(super) struct Turn<'a> {
+    pub log: &'a mut ManagedLedger,
+    /// Entries were confirmed, read or made visible.
+    pub log_changed: bool,
+    pub not_due: &'a EntrySet,
+    pub delivered: &'a mut Meter,
+    /// Makes the callback for a consumer that has to wait for room.
+    pub resume: &'a dyn Fn(ConsumerId) -> Box<dyn FnOnce() + Send>,
+    pub now: Now,
+}
+
 pub(super) struct Subscription {
     cursor: Cursor,
     group: Option<Group>,
@@ -56,6 +69,8 @@ pub(super) struct Subscription {
     lingers_until: Option<Instant>,
     needs_dispatch: bool,
     meters: Meters,
+    /// Entries that TTL has dropped.
+    expired: u64,
 }
 
 impl Subscription {
@@ -69,6 +84,7 @@ impl Subscription {
             lingers_until: None,
             needs_dispatch: false,
             meters: Meters::new(now),
+            expired: 0,
         }
     }
 
@@ -84,11 +100,66 @@ impl Subscription {
         (self.group.iter()).flat_map(|group| group.consumers.iter().map(|each| each.id))
     }
 
-    /// Its consumer, if it has exactly one.
-    pub fn sole_consumer(&self) -> Option<(ConsumerId, Arc<dyn ConsumerLink>)> {
-        match &self.group.as_ref()?.consumers[..] {
-            [only] => Some((only.id, only.link.clone())),
-            _ => None,
+    pub fn links(&self) -> impl Iterator<Item = (ConsumerId, &dyn ConsumerLink)> {
+        (self.group.iter()).flat_map(|group| group.consumers.iter().map(|it| (it.id, &*it.link)))
+    }
+
+    pub fn stored_mark(&self) -> Position {
+        self.cursor.stored_mark()
+    }
+
+    pub fn backlog(&self, ledgers: &Ledgers) -> u64 {
+        self.cursor.acks.backlog(ledgers)
+    }
+
+    pub fn reads_compacted(&self, id: ConsumerId) -> bool {
+        let consumer = self.group.as_ref().and_then(|it| it.consumers.find(id));
+        consumer.is_some_and(|it| it.spec.read_compacted)
+    }
+
+    fn view<'a>(&self, log: &'a ManagedLedger) -> View<'a> {
+        log.view(self.group.as_ref().is_some_and(Group::reads_compacted))
+    }
+
+    pub fn set_properties(&mut self, properties: BTreeMap<String, String>) {
+        self.cursor.set_properties(properties);
+    }
+
+    /// Returns since when a durable subscription has had no consumer, while that is `wanted`.
+    pub fn track_idleness(&mut self, wanted: bool, now: Now) -> Option<u64> {
+        let is_idle = wanted && self.group.is_none() && self.is_durable();
+        let since = is_idle.then(|| self.cursor.acks.idle_since_ms().unwrap_or(now.ms));
+        self.cursor.acks.set_idle_since(since);
+        since
+    }
+
+    /// Whether the cursor is stored. If not, it is written without delay.
+    pub fn hurry(&mut self) -> bool {
+        let point = self.cursor.sync_point();
+        self.cursor.has_reached(point)
+    }
+
+    /// Delayed entries have fallen due.
+    pub fn offer_due(&mut self, positions: &[Position]) {
+        if let Some(group) = self
+            .group
+            .as_mut()
+            .filter(|it| it.dispatcher.shares_entries())
+        {
+            positions.iter().for_each(|&it| group.dispatcher.offer(it));
+            self.needs_dispatch = true;
+        }
+    }
+
+    /// Delayed entries need wait no longer.
+    pub fn rescan(&mut self) {
+        if let Some(group) = self
+            .group
+            .as_mut()
+            .filter(|it| it.dispatcher.shares_entries())
+        {
+            group.dispatcher.rescan();
+            self.needs_dispatch = true;
         }
     }
 
@@ -132,38 +203,6 @@ impl Subscription {
         }
     }
 
-    pub fn feedback(&mut self, id: ConsumerId, items: Vec<Feedback>, ledgers: &Ledgers, now: Now) {
-        let Some(group) = &mut self.group else { return };
-        let Some(index) = group.consumers.index_of(id) else {
-            return;
-        };
-        let (acks, mut acked, mut returned) = (&mut self.cursor.acks, 0, Vec::new());
-        for item in items {
-            let consumer = &mut group.consumers[index];
-            match item {
-                Feedback::Flow(more) => {
-                    consumer.permits = consumer.permits.saturating_add(more.into())
-                }
-                Feedback::Ack(ack) => acked += u64::from(group.acknowledge(ack, acks, ledgers)),
-                Feedback::AckUntil(ack) => acked += group.acknowledge_until(ack, acks, ledgers),
-                Feedback::Redeliver { positions, epoch } => {
-                    consumer.spec.epoch = consumer.spec.epoch.max(epoch);
-                    returned.extend(group.take_back(id, positions, acks));
-                }
-            }
-        }
-        if acked > 0 {
-            self.meters.acked.record(acked, 0, now);
-            group.consumers[index].meters.acked.record(acked, 0, now);
-        }
-        if !returned.is_empty() {
-            let point = self.cursor.sync_point();
-            self.waiters
-                .push_back((point, Waiter::Redeliver(id, returned)));
-        }
-        self.needs_dispatch = true;
-    }
-
     /// The consumer's connection has room again.
     pub fn resume(&mut self, id: ConsumerId) {
         if let Some(consumer) = self.group.as_mut().and_then(|it| it.consumers.find_mut(id)) {
@@ -194,7 +233,7 @@ impl Subscription {
         &mut self,
         asker: ConsumerId,
         target: Ack,
-        ledgers: &Ledgers,
+        view: View<'_>,
         now: Now,
     ) -> Vec<ConsumerId> {
         let active = self.group.as_ref().and_then(|it| it.dispatcher.active());
@@ -206,12 +245,10 @@ impl Subscription {
         for &id in &dismissed {
             self.detach(id, now).inspect(|link| link.detached());
         }
-        if let Some(Dispatcher::Single(single)) = self.group.as_mut().map(|it| &mut it.dispatcher) {
-            single.rewind();
-        }
-        self.cursor.acks.reset(target.position, ledgers);
+        self.group.iter_mut().for_each(|it| it.dispatcher.rescan());
+        self.cursor.acks.reset(target.position, view);
         if target.remaining.is_some() {
-            (self.cursor.acks).acknowledge(target.position, target.remaining, ledgers);
+            (self.cursor.acks).acknowledge(target.position, target.remaining, view);
         }
         self.settled_at = self.cursor.sync_point();
         self.lingers_until = Some(now.instant + SEEK_LINGER).filter(|_| !self.is_durable());
@@ -255,29 +292,30 @@ impl Subscription {
         }
     }
 
-    /// Sends whatever can be sent, if anything has happened. `log_changed` says that entries were
-    /// confirmed or read. `resume` makes the callback for a consumer that has to wait for room.
-    pub fn dispatch(
-        &mut self,
-        feed: Feed<'_>,
-        log_changed: bool,
-        topic_meter: &mut Meter,
-        resume: impl Fn(ConsumerId) -> Box<dyn FnOnce() + Send>,
-        now: Now,
-    ) {
+    /// Sends whatever can be sent, if anything has happened.
+    pub fn dispatch(&mut self, turn: &mut Turn<'_>) {
         let Some(group) = &mut self.group else { return };
+        let (now, acks, compacted) = (turn.now, &mut self.cursor.acks, group.reads_compacted());
         let due = group
             .dispatcher
             .deadline()
             .is_some_and(|at| at <= now.instant);
-        if !(std::mem::take(&mut self.needs_dispatch) || log_changed || due) {
+        if !(std::mem::take(&mut self.needs_dispatch) || turn.log_changed || due) {
             return;
         }
-        group.dispatch(feed, &mut self.cursor.acks, now);
+        group.dispatch(turn.log.feed(compacted), acks, turn.not_due, now);
+        let has_ended = turn.log.terminated().is_some()
+            && !turn.log.has_ceiling()
+            && acks
+                .next_unacknowledged(Position::EARLIEST, turn.log.view(compacted))
+                .is_none();
         for consumer in group.consumers.iter_mut() {
-            consumer.end_dispatch([topic_meter, &mut self.meters.delivered], now);
+            consumer.end_dispatch([turn.delivered, &mut self.meters.delivered], now);
             if consumer.lacks_room() && !std::mem::replace(&mut consumer.awaits_room, true) {
-                consumer.link.on_room(resume(consumer.id));
+                consumer.link.on_room((turn.resume)(consumer.id));
+            }
+            if has_ended && !std::mem::replace(&mut consumer.told_of_end, true) {
+                consumer.link.reached_end();
             }
         }
     }

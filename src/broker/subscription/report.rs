@@ -2,9 +2,9 @@
 
 use super::{ConsumerId, Subscription, consumer::Consumer};
 use crate::{
-    broker::stats::{ConsumerStats, SubscriptionStats},
+    broker::stats::{ConsumerStats, SubscriptionStats, SubscriptionType},
     clock::Now,
-    managed_ledger::Ledgers,
+    managed_ledger::{EntrySet, Ledgers},
 };
 
 impl Subscription {
@@ -13,6 +13,7 @@ impl Subscription {
         &self,
         only: Option<ConsumerId>,
         ledgers: &Ledgers,
+        not_due: Option<&EntrySet>,
         now: Now,
     ) -> SubscriptionStats {
         let group = self.group.as_ref();
@@ -33,12 +34,18 @@ impl Subscription {
         };
         let consumers = group.iter().flat_map(|it| it.consumers.iter());
         let active = group.and_then(|it| it.consumers.find(it.dispatcher.active()?));
+        let delays = !matches!(
+            self.last_kind,
+            Some(SubscriptionType::Exclusive | SubscriptionType::Failover)
+        );
         SubscriptionStats {
             kind: self.last_kind,
             durable: self.is_durable(),
             backlog_entries: self.cursor.acks.backlog(ledgers),
-            delayed_entries: 0,
-            expired_entries: 0,
+            delayed_entries: not_due
+                .filter(|_| delays)
+                .map_or(0, |it| self.cursor.acks.backlog_among(it)),
+            expired_entries: self.expired,
             backlog_bytes: ledgers.bytes_after(self.mark()),
             delivered: self.meters.delivered.traffic(now),
             ack_rate: self.meters.acked.traffic(now).message_rate,

@@ -1,15 +1,16 @@
 //! Shared: each entry goes to one consumer, in turn among the best priority level that can take it.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
-use super::{ConsumerId, consumer::Consumers, dispatcher::Round};
-use crate::names::Position;
+use super::{ConsumerId, chunks::Chunks, consumer::Consumers, dispatcher::Round};
+use crate::{managed_ledger::EntrySet, names::Position};
 
 pub(super) struct Shared {
-    /// Entries from here on have not been sent.
+    /// Entries from here on have not been looked at.
     read: Position,
-    /// Entries that were held and came back. They go out before new ones.
-    replay: BTreeSet<Position>,
+    /// Earlier entries that came back or fell due. They go out before new ones.
+    replay: EntrySet,
+    chunks: Chunks,
     last_served: ConsumerId,
 }
 
@@ -17,49 +18,79 @@ impl Default for Shared {
     fn default() -> Self {
         Self {
             read: Position::EARLIEST,
-            replay: BTreeSet::new(),
+            replay: EntrySet::default(),
+            chunks: Chunks::default(),
             last_served: ConsumerId(0),
         }
     }
 }
 
 impl Shared {
-    pub fn replay(&mut self, position: Position) {
-        self.replay.insert(position);
+    pub fn offer(&mut self, position: Position) {
+        if position < self.read {
+            self.replay.insert(position);
+        }
+    }
+
+    pub fn rescan(&mut self) {
+        (self.read, self.replay) = (Position::EARLIEST, EntrySet::default());
+    }
+
+    pub fn forget(&mut self, consumer: ConsumerId) {
+        for position in self.chunks.forget(consumer) {
+            self.offer(position);
+        }
     }
 
     pub fn dispatch(&mut self, round: &mut Round<'_>, consumers: &mut Consumers) {
+        self.chunks.unpark(|chunks, position, id| {
+            let Some(consumer) = consumers.find_mut(id).filter(|_| round.is_free(position)) else {
+                return true;
+            };
+            let entry = consumer.can_take().then(|| round.entry(position)).flatten();
+            entry
+                .inspect(|entry| round.lend(entry, consumer, 0, chunks))
+                .is_some()
+        });
         let mut turns = VecDeque::new();
         while let Some(position) = self.next(round) {
             if turns.is_empty() {
                 turns = self.turns(consumers);
             }
-            let Some(index) = turns.pop_front() else {
+            let Some(entry) = turns.front().and_then(|_| round.entry(position)) else {
                 return;
             };
-            let Some(entry) = round.entry(position) else {
-                return;
-            };
-            if self.replay.pop_first().is_none() {
-                self.read = position.next();
-            }
-            let consumer = &mut consumers[index];
-            round.lend(entry, consumer, 0);
-            self.last_served = consumer.id;
-            if consumer.can_take() {
-                turns.push_back(index);
+            self.replay.remove(position);
+            self.read = self.read.max(position.next());
+            if let Some(id) = self.chunks.receiver(entry) {
+                match consumers
+                    .find_mut(id)
+                    .filter(|it| it.can_take() && !self.chunks.has_parked_for(id))
+                {
+                    Some(consumer) => round.lend(entry, consumer, 0, &mut self.chunks),
+                    None => self.chunks.park(position, id),
+                }
+                turns.clear();
+            } else if let Some(index) = turns.pop_front() {
+                let consumer = &mut consumers[index];
+                round.lend(entry, consumer, 0, &mut self.chunks);
+                self.last_served = consumer.id;
+                turns.extend(consumer.can_take().then_some(index));
             }
         }
     }
 
     fn next(&mut self, round: &Round<'_>) -> Option<Position> {
-        while let Some(&first) = self.replay.first() {
+        self.replay.remove_until(round.acks.mark());
+        while let Some(first) = self.replay.first() {
             if round.is_free(first) {
-                return Some(first);
+                return Some(first).filter(|&it| round.may_lend(it));
             }
-            self.replay.pop_first();
+            self.replay.remove(first);
         }
-        round.next_free(self.read).filter(|_| !round.held.is_full())
+        round
+            .advance(&mut self.read)
+            .filter(|_| !round.held.is_full())
     }
 
     /// The consumers of the best level that can take an entry, starting after the last one served.
@@ -74,6 +105,9 @@ impl Shared {
     }
 
     pub fn needed(&self) -> Position {
-        self.replay.first().copied().unwrap_or(self.read)
+        self.replay
+            .first()
+            .unwrap_or(self.read)
+            .min(self.chunks.needed())
     }
 }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT};
 
 use super::ConsumerId;
-use crate::{broker::BrokerError, managed_ledger::Entry, protocol::Summary};
+use crate::{broker::BrokerError, managed_ledger::Entry};
 
 pub(super) type Slot = u16;
 
@@ -17,7 +17,7 @@ pub(super) fn hash(mut key: &[u8]) -> u32 {
 
 /// An entry without a key is hashed by its origin, so such entries spread over the consumers.
 fn key_hash(entry: &Entry) -> u32 {
-    let summary = Summary::read(entry.body()).unwrap_or_default();
+    let summary = entry.summary();
     match (summary.ordering_key, summary.partition_key) {
         (Some(key), _) => hash(key),
         (None, Some(key)) if summary.partition_key_is_base64 => hash(

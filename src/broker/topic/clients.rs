@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use super::{
-    LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec, Topic,
+    Granted, LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec, Topic,
     request::{
         AttachConsumer, AttachProducer, ConsumerRequest, ProducerId, ProducerRequest, Request,
     },
@@ -18,7 +18,7 @@ use crate::{
         stats::SubscriptionStats,
         subscription::{ConsumerId, ConsumerSpec, Feedback},
     },
-    managed_ledger::NewEntry,
+    managed_ledger::{Claim, NewEntry},
     protocol::{MessageBody, Summary},
 };
 
@@ -33,7 +33,7 @@ impl Topic {
         &self,
         spec: ProducerSpec,
         link: Arc<dyn ProducerLink>,
-        reply: Reply<()>,
+        reply: Reply<Granted>,
     ) -> Producer {
         let (id, wanted) = (ProducerId(next_id()), Arc::new(()));
         self.send(Request::AttachProducer(Box::new(AttachProducer {
@@ -86,20 +86,15 @@ impl Sends {
         body: &MessageBody,
         summary: &Summary<'_>,
     ) -> Result<(), BrokerError> {
-        let lacking = if summary.deliver_at_ms.is_some() {
-            "delayed messages"
-        } else if summary.in_transaction {
-            "transactions"
-        } else if summary.is_chunk {
-            "chunked messages"
-        } else if summary.is_marker {
-            "replication markers"
-        } else {
-            self.ids.push(id);
-            self.entries.push(NewEntry::new(body, summary));
-            return Ok(());
-        };
-        Err(BrokerError::Unsupported(lacking))
+        if summary.is_marker || summary.is_thinned {
+            return Err(BrokerError::Unsupported(
+                "markers and compacted batches from producers",
+            ));
+        }
+        self.needs_checkpoint |= summary.deliver_at_ms.is_some() || summary.txn.is_some();
+        self.ids.push(id);
+        self.entries.push(NewEntry::new(body, summary));
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -158,6 +153,11 @@ impl Consumer {
     /// Answers once its acknowledgements so far are durable.
     pub fn sync(&self, reply: Reply<()>) {
         self.request(ConsumerRequest::Sync(reply));
+    }
+
+    /// Acknowledges in a transaction. Answers once that is durable.
+    pub fn claim(&self, claims: Vec<Claim>, reply: Reply<()>) {
+        self.request(ConsumerRequest::Claim(claims, reply));
     }
 
     /// Detaches the consumers that hold prefetched entries, then answers.

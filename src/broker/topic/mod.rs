@@ -7,31 +7,37 @@
 mod admissions;
 mod clients;
 mod ending;
+mod dedup;
+mod delays;
+mod derived;
 mod producers;
+mod publishing;
 mod request;
-mod seams;
 mod subscribing;
 mod task;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
+pub use request::{
+    AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec,
+};
 use request::{CreateSubscription, Request};
-pub use request::{LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec};
-pub use seams::{CompactionStatus, Upkeep};
 use task::TopicTask;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tracing::Instrument;
+pub use upkeep::{CompactionStatus, Upkeep};
 
 use super::{BrokerError, link::Reply, stats::TopicStats};
 use crate::{
-    clock::Clock,
+    clock::{Clock, Now},
     config::Config,
-    managed_ledger::LogStore,
-    names::{Position, SubscriptionName, TopicName},
+    managed_ledger::{Entry, LogStore},
+    names::{Position, SubscriptionName, TopicName, TxnId},
     policy::TopicPolicy,
 };
 
@@ -54,12 +60,11 @@ impl Topic {
     pub async fn load(
         name: TopicName,
         context: TopicContext,
-        _policy: Arc<TopicPolicy>,
+        policy: Arc<TopicPolicy>,
     ) -> Result<Self, BrokerError> {
-        let (log, cursors) = context.logs.open(&name).await?;
         let (mailbox, requests) = mpsc::unbounded_channel();
         let span = tracing::error_span!(parent: None, "topic", %name);
-        let task = TopicTask::new(name, context, log, cursors, mailbox.downgrade());
+        let task = TopicTask::load(name, context, policy, mailbox.downgrade()).await?;
         tokio::spawn(task.run(requests).instrument(span));
         Ok(Self { mailbox })
     }
@@ -101,7 +106,7 @@ impl Topic {
         name: SubscriptionName,
         force: bool,
     ) -> Result<(), BrokerError> {
-        self.ask(|reply| Request::DeleteSubscription { name, force, reply })
+        self.call(move |task, reply, now| task.delete_subscription(name, None, force, reply, now))
             .await
     }
 
@@ -112,12 +117,87 @@ impl Topic {
     /// Rolls over and deletes consumed ledgers now and as they are consumed, until told otherwise.
     /// A topic loaded while space is tight starts out that way.
     pub fn set_space_tight(&self, tight: bool) {
-        self.send(Request::SetSpaceTight(tight));
+        self.send(Request::Other(Box::new(move |task, _| {
+            task.log.set_space_tight(tight)
+        })));
     }
 
-    /// Deletes the closed ledgers that are consumed and past retention.
+    /// Takes effect before any later request.
+    pub fn set_policy(&self, policy: Arc<TopicPolicy>) {
+        self.send(Request::Other(Box::new(|task, _| task.set_policy(policy))));
+    }
+
+    /// Carries out whatever its policies make due now, with no grace for consumed ledgers, and reports.
+    pub async fn upkeep(&self) -> Result<Upkeep, BrokerError> {
+        self.call(|task, reply, _| task.chores.reports.push(reply))
+            .await
+    }
+
+    /// The same report, of things as they are.
+    pub async fn usage(&self) -> Result<Upkeep, BrokerError> {
+        self.call(|task, reply, _| reply.send(Ok(task.upkeep_report())))
+            .await
+    }
+
     pub async fn trim(&self) -> Result<(), BrokerError> {
-        self.ask(Request::Trim).await
+        self.upkeep().await.map(drop)
+    }
+
+    /// Takes no more entries, for good. Returns the last one's position.
+    pub async fn terminate(&self) -> Result<Position, BrokerError> {
+        self.call(|task, reply, _| task.terminate(reply)).await
+    }
+
+    pub async fn set_subscription_properties(
+        &self,
+        name: SubscriptionName,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), BrokerError> {
+        self.call(move |task, reply, _| {
+            task.change_subscription(&name, reply, |it, _| it.set_properties(properties))
+        })
+        .await
+    }
+
+    /// Acknowledges the subscription's first `entries` unacknowledged entries. `u64::MAX` clears its backlog.
+    pub async fn skip(&self, name: SubscriptionName, entries: u64) -> Result<(), BrokerError> {
+        self.call(move |task, reply, _| {
+            task.change_subscription(&name, reply, |it, log| it.skip(entries, log))
+        })
+        .await
+    }
+
+    /// The entry at exactly this position, if it is there.
+    pub async fn entry(&self, position: Position) -> Result<Option<Entry>, BrokerError> {
+        let scan = self
+            .call(move |task, reply, _| reply.send(Ok(task.log.scan(position, false))))
+            .await?;
+        Ok(scan.first().await?.filter(|it| it.position() == position))
+    }
+
+    /// The last entry that can be delivered.
+    pub async fn last_entry(&self) -> Result<Option<Entry>, BrokerError> {
+        let scan = self
+            .call(|task, reply, _| reply.send(Ok(task.log.scan_last(false))))
+            .await?;
+        Ok(scan.first().await?)
+    }
+
+    /// Starts a compaction. `AlreadyExists` if one is running.
+    pub async fn compact(&self) -> Result<(), BrokerError> {
+        self.call(|task, reply, now| reply.send(task.compact(now)))
+            .await
+    }
+
+    pub async fn compaction_status(&self) -> Result<CompactionStatus, BrokerError> {
+        self.call(|task, reply, _| reply.send(Ok(task.chores.compaction.clone())))
+            .await
+    }
+
+    /// Durably commits or aborts the transaction's sends and acks on this topic. It may be repeated.
+    pub async fn end_transaction(&self, txn: TxnId, commit: bool) -> Result<(), BrokerError> {
+        self.call(move |task, reply, _| task.end_transaction(txn, commit, reply))
+            .await
     }
 
     /// Finishes pending writes, stores acknowledgements, detaches all clients and ends the task.
@@ -147,10 +227,16 @@ impl Topic {
         &self,
         request: impl FnOnce(Reply<T>) -> Request,
     ) -> Result<T, BrokerError> {
-        let (answer, answered) = oneshot::channel();
-        self.send(request(Reply::new(|outcome| drop(answer.send(outcome)))));
-        answered
+        let (reply, answered) = Reply::channel();
+        self.send(request(reply));
+        answered.await
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut TopicTask, Reply<T>, Now) + Send + 'static,
+    ) -> Result<T, BrokerError> {
+        self.ask(|reply| Request::Other(Box::new(|task, now| action(task, reply, now))))
             .await
-            .unwrap_or_else(|_| Err(BrokerError::unloading()))
     }
 }

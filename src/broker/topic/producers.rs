@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::request::{ProducerId, ProducerRequest, ProducerSpec};
+use super::request::{ProducerId, ProducerSpec, Sends};
 use crate::{
     broker::{
         BrokerError,
@@ -19,9 +19,6 @@ use crate::{
     names::Position,
 };
 
-/// Most producers on one topic.
-const MAX_PRODUCERS: usize = 100_000;
-
 pub(super) struct Attached {
     pub spec: ProducerSpec,
     pub link: Arc<dyn ProducerLink>,
@@ -30,20 +27,26 @@ pub(super) struct Attached {
 
 /// Sends that are in the log's hands.
 struct Receipts {
-    producer: ProducerId,
-    link: Arc<dyn ProducerLink>,
     sends: Vec<SendId>,
     /// How many of `sends` have had their receipt.
     confirmed: usize,
     messages: u64,
     bytes: u64,
-    _hold: Hold,
+}
+
+enum Answer {
+    Receipts(Receipts),
+    /// Its original is among the earlier sends, so its turn comes only once that is durable.
+    Duplicate(SendId),
+    Refusal(SendId, Box<BrokerError>),
+    /// Tells the client to attach again, or to find out why it cannot.
+    Dismissal,
 }
 
 enum Owed {
-    Receipts(Receipts),
-    Refusal(Arc<dyn ProducerLink>, SendId, Box<BrokerError>, Hold),
-    Closed(Reply<()>),
+    To(ProducerId, Arc<dyn ProducerLink>, Answer, Option<Hold>),
+    /// Someone waits for the earlier sends to be confirmed or to fail.
+    Flushed(Reply<()>),
 }
 
 pub(super) struct Producers {
@@ -64,8 +67,20 @@ impl Producers {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.attached.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.attached.is_empty()
+    }
+
+    pub fn contains(&self, id: ProducerId) -> bool {
+        self.attached.contains_key(&id)
+    }
+
+    pub fn first(&self) -> Option<(ProducerId, &Attached)> {
+        self.attached.first_key_value().map(|(&id, it)| (id, it))
     }
 
     pub fn named(&self, name: &str) -> Option<(ProducerId, &Attached)> {
@@ -80,11 +95,7 @@ impl Producers {
         spec: ProducerSpec,
         link: Arc<dyn ProducerLink>,
         now: Now,
-    ) -> Result<(), BrokerError> {
-        if self.attached.len() >= MAX_PRODUCERS {
-            let reason = format!("the topic has its limit of {MAX_PRODUCERS} producers");
-            return Err(BrokerError::NotAllowed(reason));
-        }
+    ) {
         self.by_name.insert(spec.client.name.clone(), id);
         let published = Meter::new(now);
         self.attached.insert(
@@ -95,53 +106,77 @@ impl Producers {
                 published,
             },
         );
-        Ok(())
     }
 
-    fn remove(&mut self, id: ProducerId) -> Option<Attached> {
+    /// Its later sends are dropped.
+    pub fn remove(&mut self, id: ProducerId) -> Option<Attached> {
         let producer = self.attached.remove(&id)?;
         self.by_name.remove(&producer.spec.client.name);
         Some(producer)
     }
 
-    /// Detaches a producer and tells its client. Its later sends are dropped.
+    /// Detaches a producer, and tells its client after the receipts that it is owed.
     pub fn dismiss(&mut self, id: ProducerId) {
-        self.remove(id).inspect(|it| it.link.detached());
+        if let Some(producer) = self.remove(id) {
+            self.owe(Owed::To(id, producer.link, Answer::Dismissal, None));
+        }
     }
 
     pub fn dismiss_all(&mut self) {
-        while let Some((&id, _)) = self.attached.first_key_value() {
+        while let Some((id, _)) = self.first() {
             self.dismiss(id);
         }
     }
 
-    pub fn handle(&mut self, id: ProducerId, request: ProducerRequest, log: &mut ManagedLedger) {
-        let link = self.attached.get(&id).map(|it| it.link.clone());
-        let owed = match (request, link) {
-            (ProducerRequest::Detach(reply), _) => {
-                self.remove(id);
-                Owed::Closed(reply)
-            }
-            (ProducerRequest::Publish(sends, hold), Some(link)) if !sends.is_empty() => {
-                let total = |of: fn(&NewEntry) -> u64| sends.entries.iter().map(of).sum();
-                let (messages, bytes) =
-                    (total(|e| e.messages().into()), total(|e| e.size() as u64));
-                log.append(sends.entries);
-                Owed::Receipts(Receipts {
-                    producer: id,
-                    link,
-                    sends: sends.ids,
-                    confirmed: 0,
-                    messages,
-                    bytes,
-                    _hold: hold,
-                })
-            }
-            (ProducerRequest::Refuse(send, error, hold), Some(link)) => {
-                Owed::Refusal(link, send, error, hold)
-            }
-            (ProducerRequest::Publish(..) | ProducerRequest::Refuse(..), _) => return,
+    /// Dismisses every producer without waiting for anything.
+    pub fn abandon(&mut self) {
+        self.owed
+            .retain(|it| matches!(it, Owed::To(_, _, Answer::Dismissal, _)));
+        self.answer_ready();
+        self.dismiss_all();
+    }
+
+    pub fn publish(
+        &mut self,
+        id: ProducerId,
+        sends: Sends,
+        hold: Option<Hold>,
+        log: &mut ManagedLedger,
+    ) {
+        if sends.is_empty() || !self.contains(id) {
+            return;
+        }
+        let total = |of: fn(&NewEntry) -> u64| sends.entries.iter().map(of).sum();
+        let receipts = Receipts {
+            messages: total(|entry| entry.messages().into()),
+            bytes: total(|entry| entry.size() as u64),
+            sends: sends.ids,
+            confirmed: 0,
         };
+        log.append(sends.entries);
+        self.owe_to(id, Answer::Receipts(receipts), hold);
+    }
+
+    pub fn confirm_duplicate(&mut self, id: ProducerId, send: SendId) {
+        self.owe_to(id, Answer::Duplicate(send), None);
+    }
+
+    pub fn refuse(&mut self, id: ProducerId, send: SendId, error: BrokerError) {
+        self.owe_to(id, Answer::Refusal(send, Box::new(error)), None);
+    }
+
+    /// Answers once every send so far has been confirmed or has failed.
+    pub fn when_flushed(&mut self, reply: Reply<()>) {
+        self.owe(Owed::Flushed(reply));
+    }
+
+    fn owe_to(&mut self, id: ProducerId, answer: Answer, hold: Option<Hold>) {
+        if let Some(producer) = self.attached.get(&id) {
+            self.owe(Owed::To(id, producer.link.clone(), answer, hold));
+        }
+    }
+
+    fn owe(&mut self, owed: Owed) {
         self.owed.push_back(owed);
         self.answer_ready();
     }
@@ -149,18 +184,19 @@ impl Producers {
     /// The log has made the next `count` entries durable.
     pub fn confirm(&mut self, mut first: Position, mut count: usize, now: Now) {
         while count > 0 {
-            let Some(Owed::Receipts(batch)) = self.owed.front_mut() else {
+            let Some(Owed::To(id, link, Answer::Receipts(batch), _hold)) = self.owed.front_mut()
+            else {
                 unreachable!("the log confirmed an entry that nobody sent");
             };
             let waiting = &batch.sends[batch.confirmed..];
             let sends = &waiting[..count.min(waiting.len())];
-            batch.link.confirmed(sends, first);
+            link.confirmed(sends, first);
             first.entry.0 += sends.len() as i64;
             count -= sends.len();
             batch.confirmed += sends.len();
             if batch.confirmed == batch.sends.len() {
                 self.published.record(batch.messages, batch.bytes, now);
-                if let Some(producer) = self.attached.get_mut(&batch.producer) {
+                if let Some(producer) = self.attached.get_mut(id) {
                     producer.published.record(batch.messages, batch.bytes, now);
                 }
                 self.owed.pop_front();
@@ -173,23 +209,24 @@ impl Producers {
     /// loss and is dismissed, so nothing that it sent later can be stored ahead of a resend.
     pub fn fail_pending(&mut self, error: &BrokerError) {
         for owed in std::mem::take(&mut self.owed) {
-            match owed {
-                Owed::Receipts(batch) => {
-                    if let Some(producer) = self.remove(batch.producer) {
-                        producer.link.failed(batch.sends[batch.confirmed], error);
-                        producer.link.detached();
-                    }
+            let (id, lost) = match &owed {
+                Owed::To(id, _, Answer::Receipts(batch), _) => (*id, batch.sends[batch.confirmed]),
+                Owed::To(id, _, Answer::Duplicate(send), _) => (*id, *send),
+                _ => {
+                    owed.answer();
+                    continue;
                 }
-                other => other.answer(),
+            };
+            if let Some(producer) = self.remove(id) {
+                producer.link.failed(lost, error);
+                producer.link.detached();
             }
         }
     }
 
     fn answer_ready(&mut self) {
-        while let Some(owed) = self
-            .owed
-            .pop_front_if(|it| !matches!(it, Owed::Receipts(_)))
-        {
+        let is_ready = |it: &mut Owed| !matches!(it, Owed::To(_, _, Answer::Receipts(_), _));
+        while let Some(owed) = self.owed.pop_front_if(is_ready) {
             owed.answer();
         }
     }
@@ -197,8 +234,8 @@ impl Producers {
     pub fn stats(&self, now: Now) -> Vec<ProducerStats> {
         let report = |producer: &Attached| ProducerStats {
             client: producer.spec.client.clone(),
-            access_mode: "Shared",
             client_id: producer.spec.client_id,
+            access_mode: producer.spec.access.name(),
             published: producer.published.traffic(now),
         };
         self.attached.values().map(report).collect()
@@ -208,9 +245,13 @@ impl Producers {
 impl Owed {
     fn answer(self) {
         match self {
-            Self::Refusal(link, send, error, _hold) => link.failed(send, &error),
-            Self::Closed(reply) => reply.send(Ok(())),
-            Self::Receipts(_) => {}
+            Self::To(_, link, Answer::Duplicate(send), _) => {
+                link.confirmed(&[send], Position::EARLIEST)
+            }
+            Self::To(_, link, Answer::Refusal(send, error), _) => link.failed(send, &error),
+            Self::To(_, link, Answer::Dismissal, _) => link.detached(),
+            Self::To(_, _, Answer::Receipts(_), _) => {}
+            Self::Flushed(reply) => reply.send(Ok(())),
         }
     }
 }

@@ -6,22 +6,55 @@ use std::{
     time::Duration,
 };
 
+use super::task::Sequel;
 use crate::{
     broker::{
         BrokerError,
         link::{ConsumerLink, Hold, ProducerLink, Reply, SendId},
         stats::{ClientInfo, SubscriptionStats, TopicStats},
-        subscription::{Ack, ConsumerId, ConsumerSpec, Feedback},
+        subscription::{ConsumerId, ConsumerSpec, Feedback},
     },
-    managed_ledger::NewEntry,
+    managed_ledger::{Ack, Claim, NewEntry},
     names::{Position, SubscriptionName},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ProducerId(pub u64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessMode {
+    Shared,
+    Exclusive,
+    WaitForExclusive,
+    ExclusiveWithFencing,
+}
+
+impl AccessMode {
+    /// As Pulsar spells it.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Shared => "Shared",
+            Self::Exclusive => "Exclusive",
+            Self::WaitForExclusive => "WaitForExclusive",
+            Self::ExclusiveWithFencing => "ExclusiveWithFencing",
+        }
+    }
+}
+
+/// What a producer is told once it may send.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Granted {
+    /// The highest sequence id that deduplication knows for its name.
+    pub last_sequence: Option<u64>,
+    /// The topic's epoch, if it has the topic to itself.
+    pub epoch: Option<u64>,
+}
+
 #[derive(Clone, Debug)]
 pub struct ProducerSpec {
+    pub access: AccessMode,
+    /// The epoch at which it last had the topic to itself.
+    pub topic_epoch: Option<u64>,
     pub client: ClientInfo,
     /// The id that the client gave it on its connection.
     pub client_id: u64,
@@ -50,6 +83,8 @@ pub struct SubscriptionSpec {
 pub struct Sends {
     pub(super) ids: Vec<SendId>,
     pub(super) entries: Vec<NewEntry>,
+    /// Some of them are delayed, or belong to a transaction.
+    pub(super) needs_checkpoint: bool,
 }
 
 #[derive(Debug)]
@@ -64,7 +99,8 @@ pub enum SeekTarget {
 pub struct LastMessage {
     /// `Position::EARLIEST` if the topic holds nothing.
     pub position: Position,
-    pub batch_size: Option<u32>,
+    /// The index of the last message, if the entry is a batch.
+    pub batch_index: Option<u32>,
     pub mark_delete: Position,
 }
 
@@ -74,9 +110,9 @@ pub(super) struct AttachProducer {
     pub link: Arc<dyn ProducerLink>,
     /// Dead if the client gave up while the request was waiting.
     pub wanted: Weak<()>,
-    /// The producer that holds its name has been probed.
+    /// The producer in its way has been probed.
     pub probed: bool,
-    pub reply: Reply<()>,
+    pub reply: Reply<Granted>,
 }
 
 pub(super) struct AttachConsumer {
@@ -85,7 +121,7 @@ pub(super) struct AttachConsumer {
     pub spec: ConsumerSpec,
     pub link: Arc<dyn ConsumerLink>,
     pub wanted: Weak<()>,
-    /// The consumer in its way has been probed.
+    /// The consumers in its way have been probed.
     pub probed: bool,
     pub reply: Reply<()>,
 }
@@ -110,6 +146,8 @@ pub(super) enum ConsumerRequest {
     Feedback(Vec<Feedback>, Hold),
     /// Answers when the acknowledgements so far are durable.
     Sync(Reply<()>),
+    /// Acknowledgements in one transaction.
+    Claim(Vec<Claim>, Reply<()>),
     Resume,
     Seek(SeekTarget, Reply<()>),
     LastMessage(Reply<LastMessage>),
@@ -127,14 +165,9 @@ pub(super) enum Request {
     Producer(ProducerId, ProducerRequest),
     Consumer(ConsumerId, ConsumerRequest),
     CreateSubscription(Box<CreateSubscription>),
-    DeleteSubscription {
-        name: SubscriptionName,
-        force: bool,
-        reply: Reply<()>,
-    },
     Stats(Reply<TopicStats>),
-    SetSpaceTight(bool),
-    Trim(Reply<()>),
+    /// Anything else. A topic that is closing drops it.
+    Other(Sequel),
     Close {
         force: bool,
         reply: Reply<()>,

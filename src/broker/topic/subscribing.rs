@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::{FutureExt, future::join_all};
+
 use super::{
     LastMessage, SeekTarget, SubscriptionSpec,
     request::{AttachConsumer, ConsumerRequest, CreateSubscription, Request},
@@ -11,10 +13,10 @@ use crate::{
     broker::{
         BrokerError,
         link::Reply,
-        subscription::{Ack, ConsumerId, Subscription},
+        subscription::{ConsumerId, Subscription},
     },
     clock::Now,
-    managed_ledger::{AckSet, Cursor, Entry},
+    managed_ledger::{Ack, AckSet, Cursor, Entry, ManagedLedger},
     names::{Position, SubscriptionName},
 };
 
@@ -47,8 +49,14 @@ impl TopicTask {
                     format!("allowAutoSubscriptionCreation is off, and {name} does not exist");
                 return reply.send(Err(BrokerError::NotAllowed(reason)));
             }
+            None if !self.name.is_persistent() => {
+                let reason =
+                    "subscriptions of a non-persistent topic exist only while they have consumers";
+                return reply.send(Err(BrokerError::NotAllowed(reason.to_owned())));
+            }
             None => {}
         }
+        self.chores.ages_quiet_until_ms = 0;
         match self.new_subscription(&name, true, start, properties, now) {
             Ok(new) => self
                 .subscriptions
@@ -69,7 +77,7 @@ impl TopicTask {
         now: Now,
     ) -> Result<Subscription, BrokerError> {
         check_limit(self.subscriptions.len(), MAX_SUBSCRIPTIONS, "subscriptions")?;
-        let acks = AckSet::starting_at(start, self.log.ledgers());
+        let acks = AckSet::starting_at(start, self.log.view(true));
         let cursor = if durable {
             let (logs, topic) = (self.context.logs.clone(), self.name.clone());
             Cursor::create(logs, topic, name.clone(), acks, properties)
@@ -83,6 +91,9 @@ impl TopicTask {
         if attach.wanted.strong_count() == 0 {
             return;
         }
+        attach.subscription.durable &= self.name.is_persistent();
+        // A new subscription may bring back entries of any age.
+        self.chores.ages_quiet_until_ms = 0;
         let name = attach.subscription.name.clone();
         if let Some(waiting) = self.deleting.get_mut(&name) {
             return waiting.push(Request::AttachConsumer(attach));
@@ -98,7 +109,10 @@ impl TopicTask {
             && let Some(rollback) = attach.subscription.rollback.take()
         {
             let since_ms = u128::from(now.ms).saturating_sub(rollback.as_millis()) as u64;
-            let search = self.log.first_published_from(since_ms);
+            let search = self
+                .log
+                .scan(Position::EARLIEST, attach.spec.read_compacted)
+                .first_published_from(since_ms);
             return self.after(search, |task, found, now| match found {
                 Ok(first) => {
                     (attach.subscription.initial, attach.subscription.start) = (first, None);
@@ -112,22 +126,27 @@ impl TopicTask {
             Err(refusal) => refusal,
         };
         // The Go client gives up for good on a refusal, so a holder that is dead must not cause one.
-        let holder = self
+        let is_conflict = matches!(
+            refusal,
+            BrokerError::ConsumerConflict(_) | BrokerError::BadHashRanges(_)
+        );
+        let Some(subscription) = self
             .subscriptions
             .get(&name)
-            .and_then(Subscription::sole_consumer);
-        match (&refusal, holder) {
-            (BrokerError::ConsumerConflict(_), Some((holder, link))) if !attach.probed => {
-                attach.probed = true;
-                self.after(link.probe(), move |task, alive, now| {
-                    if !alive {
-                        task.handle_consumer(holder, ConsumerRequest::Detach(Reply::none()), now);
-                    }
-                    task.handle(Request::AttachConsumer(attach), now);
-                });
+            .filter(|_| is_conflict && !attach.probed)
+        else {
+            return attach.reply.send(Err(refusal));
+        };
+        attach.probed = true;
+        let probes = subscription
+            .links()
+            .map(|(id, link)| link.probe().map(move |alive| (id, alive)));
+        self.after(join_all(probes), |task, holders, now| {
+            for (dead, _) in holders.into_iter().filter(|(_, alive)| !alive) {
+                task.handle_consumer(dead, ConsumerRequest::Detach(Reply::none()), now);
             }
-            _ => attach.reply.send(Err(refusal)),
-        }
+            task.handle(Request::AttachConsumer(attach), now);
+        });
     }
 
     /// Changes nothing if it refuses.
@@ -171,17 +190,26 @@ impl TopicTask {
     }
 
     fn start_of(&self, spec: &SubscriptionSpec) -> Position {
-        let end = self
-            .log
-            .ledgers()
-            .last()
-            .unwrap_or(Position::EARLIEST)
-            .next();
+        let end = self.log.view(true).mark_before(Position::LATEST).next();
         let usable = |start: &Position| *start <= end || *start == Position::LATEST;
         spec.start
             .filter(|_| !spec.durable)
             .filter(usable)
             .unwrap_or(spec.initial)
+    }
+
+    /// Answers once the change is durable.
+    pub(super) fn change_subscription(
+        &mut self,
+        name: &SubscriptionName,
+        reply: Reply<()>,
+        change: impl FnOnce(&mut Subscription, &ManagedLedger),
+    ) {
+        let Some(subscription) = self.subscriptions.get_mut(name) else {
+            return reply.send(Err(no_subscription(name)));
+        };
+        change(subscription, &self.log);
+        subscription.reply_when_durable(reply);
     }
 
     /// `asker` is the consumer that unsubscribes, if one does.
@@ -220,21 +248,25 @@ impl TopicTask {
     }
 
     pub(super) fn handle_consumer(&mut self, id: ConsumerId, request: ConsumerRequest, now: Now) {
+        if let ConsumerRequest::Claim(claims, _) = &request
+            && let Some(Err(error)) = claims.first().map(|it| self.check_transaction(it.txn))
+        {
+            return refuse(request, error);
+        }
         let name = self.consumers.get(&id);
         let Some((name, subscription)) =
             name.and_then(|it| Some((it, self.subscriptions.get_mut(it)?)))
         else {
-            return refuse_stranger(request);
+            return refuse(request, BrokerError::NoConsumer);
         };
-        let ledgers = self.log.ledgers();
+        let (log, compacted) = (&self.log, subscription.reads_compacted(id));
         match request {
-            ConsumerRequest::Feedback(items, _hold) => {
-                subscription.feedback(id, items, ledgers, now)
-            }
-            ConsumerRequest::Sync(reply) => subscription.reply_when_durable(reply),
+            ConsumerRequest::Feedback(items, _hold) => subscription.feedback(id, items, log, now),
+            ConsumerRequest::Sync(reply) => subscription.confirm_acks(id, reply),
+            ConsumerRequest::Claim(claims, reply) => subscription.claim(claims, log, reply),
             ConsumerRequest::Resume => subscription.resume(id),
             ConsumerRequest::Stats(reply) => {
-                reply.send(Ok(subscription.stats(Some(id), ledgers, now)))
+                reply.send(Ok(subscription.stats(Some(id), log.ledgers(), None, now)))
             }
             ConsumerRequest::Detach(reply) => {
                 subscription.detach(id, now);
@@ -244,14 +276,22 @@ impl TopicTask {
             ConsumerRequest::Unsubscribe { force, reply } => {
                 self.delete_subscription(name.clone(), Some(id), force, reply, now);
             }
+            ConsumerRequest::Seek(_, reply) if !self.name.is_persistent() => {
+                reply.send(Err(BrokerError::NotAllowed(
+                    "a non-persistent topic has no past to seek in".to_owned(),
+                )));
+            }
             ConsumerRequest::Seek(SeekTarget::Entry(target), reply) => {
-                for dismissed in subscription.seek(id, target, ledgers, now) {
+                self.chores.ages_quiet_until_ms = 0;
+                for dismissed in subscription.seek(id, target, log.view(true), now) {
                     self.consumers.remove(&dismissed);
                 }
                 subscription.reply_when_durable(reply);
             }
             ConsumerRequest::Seek(SeekTarget::PublishTime(time_ms), reply) => {
-                let search = self.log.first_published_from(time_ms);
+                let search = log
+                    .scan(Position::EARLIEST, compacted)
+                    .first_published_from(time_ms);
                 self.after(search, move |task, found, now| match found {
                     Ok(position) => {
                         let target = SeekTarget::Entry(Ack {
@@ -267,10 +307,15 @@ impl TopicTask {
                 let mark_delete = subscription.mark();
                 let report = move |last: Option<Entry>| LastMessage {
                     position: last.as_ref().map_or(Position::EARLIEST, Entry::position),
-                    batch_size: last.and_then(|entry| entry.batch_size()),
+                    batch_index: last.and_then(|it| {
+                        it.survivors()
+                            .map(|bits| bits.span())
+                            .or(it.batch_size())?
+                            .checked_sub(1)
+                    }),
                     mark_delete,
                 };
-                self.after(self.log.last_entry(), move |_, last, _| {
+                self.after(log.scan_last(compacted).first(), move |_, last, _| {
                     reply.send(last.map(report).map_err(Into::into));
                 });
             }
@@ -278,16 +323,16 @@ impl TopicTask {
     }
 }
 
-/// Answers a consumer that has been dismissed, or was never let in.
-fn refuse_stranger(request: ConsumerRequest) {
+fn refuse(request: ConsumerRequest, error: BrokerError) {
     match request {
         ConsumerRequest::Feedback(..) | ConsumerRequest::Resume => {}
         ConsumerRequest::Detach(reply) => reply.send(Ok(())),
         ConsumerRequest::Sync(reply)
+        | ConsumerRequest::Claim(_, reply)
         | ConsumerRequest::Seek(_, reply)
-        | ConsumerRequest::Unsubscribe { reply, .. } => reply.send(Err(BrokerError::NoConsumer)),
-        ConsumerRequest::LastMessage(reply) => reply.send(Err(BrokerError::NoConsumer)),
-        ConsumerRequest::Stats(reply) => reply.send(Err(BrokerError::NoConsumer)),
+        | ConsumerRequest::Unsubscribe { reply, .. } => reply.send(Err(error)),
+        ConsumerRequest::LastMessage(reply) => reply.send(Err(error)),
+        ConsumerRequest::Stats(reply) => reply.send(Err(error)),
     }
 }
 

@@ -1,10 +1,11 @@
 //! The task that owns a topic. Each turn takes a batch of requests, advances storage, and then lets
-//! every subscription send what it can. An idle topic has no timer and is never woken.
+//! every subscription send what it can. An idle topic is woken only when a policy has something to do.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     future::poll_fn,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -20,8 +21,10 @@ use tokio::{
 
 use super::{
     TopicContext,
+    derived::Derived,
     producers::Producers,
     request::{AttachProducer, ConsumerRequest, ProducerRequest, Request},
+    upkeep::Chores,
 };
 use crate::{
     broker::{
@@ -29,18 +32,21 @@ use crate::{
         link::Reply,
         meter::Meter,
         stats::TopicStats,
-        subscription::{ConsumerId, Subscription},
+        subscription::{ConsumerId, Subscription, Turn},
     },
     clock::Now,
     ledger::Space,
-    managed_ledger::{Cursor, LogError, LogEvent, ManagedLedger},
+    managed_ledger::{EntrySet, LogError, LogEvent, ManagedLedger, SyncPoint},
     names::{Position, SubscriptionName, TopicName},
+    policy::TopicPolicy,
 };
 
 /// A turn takes at most this many requests, so that a flood of them cannot put off receipts.
 const REQUESTS_PER_TURN: usize = 128;
+/// The same for delayed entries that fall due together.
+const DUE_PER_TURN: usize = 10_000;
 
-/// What the task does with the result of work that it has waited for.
+/// What the task does once something that it has waited for has happened.
 pub(super) type Sequel = Box<dyn FnOnce(&mut TopicTask, Now) + Send>;
 
 pub(super) enum Phase {
@@ -51,51 +57,77 @@ pub(super) enum Phase {
     Broken(LogError),
 }
 
+/// Something that has to be stored.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    List(u64),
+    Checkpoint(SyncPoint),
+}
+
 pub(super) struct TopicTask {
     pub name: TopicName,
     pub context: TopicContext,
+    pub policy: Arc<TopicPolicy>,
     pub phase: Phase,
     pub log: ManagedLedger,
+    /// Every subscription may have something new to send.
+    pub log_changed: bool,
+    pub derived: Derived,
     pub subscriptions: BTreeMap<SubscriptionName, Subscription>,
     /// Where each attached consumer is.
     pub consumers: BTreeMap<ConsumerId, SubscriptionName>,
     /// Subscriptions whose cursor is being deleted, with the requests that want the name again.
     pub deleting: BTreeMap<SubscriptionName, Vec<Request>>,
-    producers: Producers,
+    pub producers: Producers,
+    /// They want the topic to themselves, in this order.
+    pub waiting_producers: VecDeque<AttachProducer>,
+    pub is_terminating: bool,
+    pub chores: Chores,
     jobs: FuturesUnordered<BoxFuture<'static, Sequel>>,
-    /// Those who wait for a trim to be carried out.
-    trims: Vec<Reply<()>>,
+    waiters: Vec<(Awaited, Sequel)>,
+    /// Something was started that this turn will not poll.
+    again: bool,
     timer: Option<Pin<Box<Sleep>>>,
     mailbox: mpsc::WeakUnboundedSender<Request>,
     delivered: Meter,
 }
 
 impl TopicTask {
-    pub fn new(
+    pub async fn load(
         name: TopicName,
         context: TopicContext,
-        mut log: ManagedLedger,
-        cursors: Vec<(SubscriptionName, Cursor)>,
+        policy: Arc<TopicPolicy>,
         mailbox: mpsc::WeakUnboundedSender<Request>,
-    ) -> Box<Self> {
+    ) -> Result<Box<Self>, LogError> {
+        let (mut log, cursors) = context.logs.open(&name, policy.retention).await?;
+        let derived = Derived::recover(&name, &context, &mut log, policy.deduplication).await?;
         let now = Now::read(&*context.clock);
         log.set_space_tight(*context.logs.ledgers().space().borrow() == Space::Tight);
         let subscribe = |(name, cursor)| (name, Subscription::new(cursor, now));
-        Box::new(Self {
+        let mut chores = Chores::default();
+        chores.used_ms = now.ms;
+        Ok(Box::new(Self {
             name,
             context,
+            policy,
             phase: Phase::Serving,
             log,
+            log_changed: false,
+            derived,
             subscriptions: cursors.into_iter().map(subscribe).collect(),
             consumers: BTreeMap::new(),
             deleting: BTreeMap::new(),
             producers: Producers::new(now),
+            waiting_producers: VecDeque::new(),
+            is_terminating: false,
+            chores,
             jobs: FuturesUnordered::new(),
-            trims: Vec::new(),
+            waiters: Vec::new(),
+            again: false,
             timer: None,
             mailbox,
             delivered: Meter::new(now),
-        })
+        }))
     }
 
     pub async fn run(mut self: Box<Self>, mut requests: mpsc::UnboundedReceiver<Request>) {
@@ -113,17 +145,25 @@ impl TopicTask {
     async fn store_state(&mut self) -> Result<(), BrokerError> {
         let now = Now::read(&*self.context.clock);
         let cursors = join_all(self.subscriptions.values_mut().map(|it| it.close(now)));
-        if let Phase::Broken(error) = &self.phase {
+        let broken = match &self.phase {
+            Phase::Broken(error) => Some(BrokerError::from(error.clone())),
+            _ => None,
+        };
+        if let Some(error) = &broken {
             tracing::error!("unloading after a storage fault: {error}");
-            self.producers.fail_pending(&error.clone().into());
-            tokio::join!(cursors, self.log.abandon());
-            return Ok(());
+            self.producers.fail_pending(error);
         }
-        let (cursors, log) = tokio::join!(cursors, self.log.close());
-        cursors
-            .into_iter()
-            .chain([log.map_err(Into::into)])
-            .collect()
+        let (derived, log) = (&mut self.derived, &mut self.log);
+        let entries = async {
+            let checkpoint = derived.close(log.ledgers().hidden()).await;
+            if broken.is_some() {
+                log.abandon().await;
+                return Ok(());
+            }
+            checkpoint.and(log.close().await).map_err(Into::into)
+        };
+        let (cursors, entries) = tokio::join!(cursors, entries);
+        cursors.into_iter().chain([entries]).collect()
     }
 
     fn turn(
@@ -132,29 +172,25 @@ impl TopicTask {
         requests: &mut mpsc::UnboundedReceiver<Request>,
     ) -> Poll<()> {
         let now = Now::read(&*self.context.clock);
-        let mut again = self.take_requests(cx, requests, now);
+        let more_requests = self.take_requests(cx, requests, now);
         while let Poll::Ready(Some(sequel)) = self.jobs.poll_next_unpin(cx) {
             sequel(self, now);
         }
-        if !matches!(self.phase, Phase::Broken(_)) {
-            match self.advance(cx, now) {
-                Ok(more) => again |= more,
-                Err(error) => self.phase = Phase::Broken(error),
-            }
-        }
-        let settled = self.log.is_settled();
-        if settled {
-            self.trims.drain(..).for_each(|reply| reply.send(Ok(())));
+        self.again = more_requests;
+        if !matches!(self.phase, Phase::Broken(_))
+            && let Err(error) = self.advance(cx, now)
+        {
+            self.phase = Phase::Broken(error);
         }
         let ended = match self.phase {
             Phase::Serving => false,
-            Phase::Closing(_) => settled,
-            Phase::Broken(_) => true,
+            Phase::Closing(_) => !self.chores.stop_compacting() && self.log.is_settled(),
+            Phase::Broken(_) => !self.chores.stop_compacting(),
         };
         if ended && self.deleting.is_empty() {
             return Poll::Ready(());
         }
-        if again {
+        if self.again {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
@@ -180,51 +216,137 @@ impl TopicTask {
         true
     }
 
-    /// Returns whether it started something that has yet to be polled.
-    fn advance(&mut self, cx: &mut Context<'_>, now: Now) -> Result<bool, LogError> {
-        let mut log_changed = false;
+    fn advance(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), LogError> {
+        let serving = matches!(self.phase, Phase::Serving);
+        if serving {
+            self.promote_waiter(now);
+        }
+        self.advance_log(cx, now)?;
+        if serving {
+            self.do_chores(now);
+        }
+        // Those who wait for a report do not wait for lazy writes.
+        let is_stored = !self.chores.reports.is_empty() && self.hurry_storage();
+        self.again |= self.derived.poll(cx, &mut self.log, now)?;
+        self.serve_waiters(now);
+        self.release_due(now);
+        let needed = self.serve_subscriptions(cx, now)?;
+        self.again |= self.log.serve_dispatchers(needed, now);
+        if serving {
+            self.again |= self
+                .log
+                .trim(self.consumed(), !self.chores.reports.is_empty(), now);
+        }
+        if !self.chores.reports.is_empty() && !self.again {
+            if is_stored && self.log.is_quiet() {
+                let report = self.upkeep_report();
+                self.chores
+                    .reports
+                    .drain(..)
+                    .for_each(|it| it.send(Ok(report)));
+            } else {
+                self.again = !is_stored && self.hurry_storage();
+            }
+        }
+        let delays = self
+            .derived
+            .state
+            .delays
+            .next_due_ms()
+            .map(|ms| now.instant_at(ms));
+        let own =
+            [self.log.deadline(now), self.chores.deadline(now)].map(|it| it.filter(|_| serving));
+        let subscriptions = self.subscriptions.values().map(Subscription::deadline);
+        let all = subscriptions
+            .chain(own)
+            .chain([delays, self.derived.deadline()]);
+        let deadline = all.flatten().min();
+        self.again |= self.set_timer(deadline, cx);
+        Ok(())
+    }
+
+    fn advance_log(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), LogError> {
         while let Poll::Ready(event) = self.log.poll_event(cx, now) {
-            log_changed = true;
+            self.log_changed = true;
             match event {
-                LogEvent::Confirmed { first, count } => self.producers.confirm(first, count, now),
+                LogEvent::Confirmed { first, count } => {
+                    self.derived.apply(first, count, &mut self.log, now);
+                    self.producers.confirm(first, count, now);
+                }
                 LogEvent::Rejected(error) => {
                     tracing::warn!("sends have failed: {error}");
+                    self.derived
+                        .state
+                        .dedup
+                        .iter_mut()
+                        .for_each(|it| it.forget_unstored());
                     self.producers.fail_pending(&error.into());
                 }
                 LogEvent::Fetched => {}
                 LogEvent::Broken(error) => return Err(error),
             }
         }
+        if self.derived.is_about_to_checkpoint()
+            && let Some(dedup) = &mut self.derived.state.dedup
+        {
+            let is_attached = |name: &[u8]| {
+                str::from_utf8(name).is_ok_and(|it| self.producers.named(it).is_some())
+            };
+            dedup.prune(&self.context.config, now.ms, is_attached);
+        }
+        // The last producer may just have been dismissed.
+        self.again |= self.producers.is_empty()
+            && !self.waiting_producers.is_empty()
+            && matches!(self.phase, Phase::Serving);
+        Ok(())
+    }
+
+    fn release_due(&mut self, now: Now) {
+        let delays = &mut self.derived.state.delays;
+        let due = Vec::from_iter(std::iter::from_fn(|| delays.pop_due(now.ms)).take(DUE_PER_TURN));
+        if !due.is_empty() {
+            self.subscriptions
+                .values_mut()
+                .for_each(|it| it.offer_due(&due));
+        }
+    }
+
+    /// Returns the first position that any of them still needs.
+    fn serve_subscriptions(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Now,
+    ) -> Result<Position, LogError> {
         let resume = |id| -> Box<dyn FnOnce() + Send> {
             let mailbox = self.mailbox.clone();
             let request = Request::Consumer(id, ConsumerRequest::Resume);
             Box::new(move || drop(mailbox.upgrade().map(|it| it.send(request))))
+        };
+        let none = EntrySet::default();
+        let mut turn = Turn {
+            log: &mut self.log,
+            log_changed: std::mem::take(&mut self.log_changed),
+            not_due: if self.policy.delayed_delivery {
+                self.derived.state.delays.waiting()
+            } else {
+                &none
+            },
+            delivered: &mut self.delivered,
+            resume: &resume,
+            now,
         };
         self.subscriptions
             .retain(|_, it| !it.is_abandoned(now.instant));
         let mut needed = Position::LATEST;
         for subscription in self.subscriptions.values_mut() {
             subscription.poll_cursor(cx, now)?;
-            subscription.dispatch(
-                self.log.feed(),
-                log_changed,
-                &mut self.delivered,
-                resume,
-                now,
-            );
+            subscription.dispatch(&mut turn);
+            if !self.name.is_persistent() {
+                subscription.drop_until(Position::LATEST, false, turn.log);
+            }
             needed = needed.min(subscription.needed());
         }
-        let reading = self.log.serve_dispatchers(needed, now);
-        let serving = matches!(self.phase, Phase::Serving);
-        let trimming = serving && self.log.trim(self.slowest_mark(), false, now);
-        let subscriptions = self
-            .subscriptions
-            .values()
-            .filter_map(Subscription::deadline);
-        let deadline = subscriptions
-            .chain(self.log.deadline().filter(|_| serving))
-            .min();
-        Ok(self.set_timer(deadline, cx) || reading || trimming)
+        Ok(needed)
     }
 
     /// Returns whether the deadline has come already.
@@ -248,13 +370,45 @@ impl TopicTask {
     ) {
         let bind = |result| -> Sequel { Box::new(|task, now| sequel(task, result, now)) };
         self.jobs.push(work.map(bind).boxed());
+        self.again = true;
+    }
+
+    /// Runs `sequel` once something is stored, at once if it is already.
+    pub fn when(
+        &mut self,
+        awaited: Awaited,
+        now: Now,
+        sequel: impl FnOnce(&mut Self, Now) + Send + 'static,
+    ) {
+        if self.has_stored(awaited) {
+            sequel(self, now);
+        } else {
+            self.waiters.push((awaited, Box::new(sequel)));
+        }
+    }
+
+    fn has_stored(&self, awaited: Awaited) -> bool {
+        match awaited {
+            Awaited::List(change) => self.log.has_stored(change),
+            Awaited::Checkpoint(point) => self.derived.has_reached(point),
+        }
+    }
+
+    fn serve_waiters(&mut self, now: Now) {
+        for (awaited, sequel) in std::mem::take(&mut self.waiters) {
+            if self.has_stored(awaited) {
+                sequel(self, now);
+            } else {
+                self.waiters.push((awaited, sequel));
+            }
+        }
     }
 
     pub fn handle(&mut self, request: Request, now: Now) {
         match request {
             Request::Consumer(id, request) => self.handle_consumer(id, request, now),
             Request::Producer(id, request @ ProducerRequest::Detach(_)) => {
-                self.producers.handle(id, request, &mut self.log);
+                self.handle_producer(id, request, now)
             }
             Request::Stats(reply) => reply.send(Ok(self.stats(now))),
             Request::Close {
@@ -267,23 +421,30 @@ impl TopicTask {
             Request::Close { reply, .. } => self.begin_closing(reply),
             // Dropped sends are resent by their producers, which are about to be dismissed.
             _ if !matches!(self.phase, Phase::Serving) => {}
-            Request::Producer(id, request) => self.producers.handle(id, request, &mut self.log),
+            Request::Producer(id, request) => self.handle_producer(id, request, now),
             Request::AttachProducer(attach) => self.attach_producer(attach, now),
             Request::AttachConsumer(attach) => self.attach_consumer(attach, now),
             Request::CreateSubscription(create) => self.create_subscription(create, now),
-            Request::DeleteSubscription { name, force, reply } => {
-                self.delete_subscription(name, None, force, reply, now);
-            }
-            Request::SetSpaceTight(tight) => self.log.set_space_tight(tight),
-            Request::Trim(reply) => {
-                self.log.trim(self.slowest_mark(), true, now);
-                self.trims.push(reply);
-            }
+            Request::Other(action) => action(self, now),
         }
     }
 
-    fn has_clients(&self) -> bool {
-        !self.producers.is_empty() || !self.consumers.is_empty()
+    pub fn set_policy(&mut self, policy: Arc<TopicPolicy>) {
+        self.log.set_retention(policy.retention);
+        self.derived.set_deduplication(policy.deduplication);
+        self.chores.ages_quiet_until_ms = 0;
+        if self.policy.delayed_delivery && !policy.delayed_delivery {
+            self.subscriptions
+                .values_mut()
+                .for_each(Subscription::rescan);
+        }
+        self.policy = policy;
+    }
+
+    pub fn has_clients(&self) -> bool {
+        !self.producers.is_empty()
+            || !self.waiting_producers.is_empty()
+            || !self.consumers.is_empty()
     }
 
     fn begin_closing(&mut self, reply: Reply<()>) {
@@ -294,62 +455,22 @@ impl TopicTask {
         }
     }
 
-    fn attach_producer(&mut self, mut attach: Box<AttachProducer>, now: Now) {
-        if attach.wanted.strong_count() == 0 {
-            return;
-        }
-        if let Err(error) = self.log.check_writable() {
-            return attach.reply.send(Err(error.into()));
-        }
-        let name = &attach.spec.client.name;
-        if let Some((holder_id, holder)) = self.producers.named(name) {
-            if attach.spec.name_is_generated && attach.spec.epoch > holder.spec.epoch {
-                self.producers.dismiss(holder_id);
-            } else if attach.probed {
-                let reason = format!("Producer with name '{name}' is already connected to topic");
-                return attach
-                    .reply
-                    .send(Err(BrokerError::ProducerConflict(reason)));
-            } else {
-                attach.probed = true;
-                return self.after(holder.link.probe(), move |task, alive, now| {
-                    if !alive {
-                        task.producers.dismiss(holder_id);
-                    }
-                    task.handle(Request::AttachProducer(attach), now);
-                });
-            }
-        }
-        let AttachProducer {
-            id,
-            spec,
-            link,
-            reply,
-            ..
-        } = *attach;
-        reply.send(self.producers.attach(id, spec, link, now));
-    }
-
-    fn slowest_mark(&self) -> Option<Position> {
-        let durable = self.subscriptions.values().filter(|it| it.is_durable());
-        durable.map(Subscription::mark).min()
-    }
-
     fn stats(&self, now: Now) -> TopicStats {
-        let ledgers = self.log.ledgers();
+        let (ledgers, not_due) = (self.log.ledgers(), self.derived.state.delays.waiting());
+        let not_due = Some(not_due).filter(|_| self.policy.delayed_delivery);
         let report = |(name, it): (&SubscriptionName, &Subscription)| {
-            (name.clone(), it.stats(None, ledgers, now))
+            (name.clone(), it.stats(None, ledgers, not_due, now))
         };
         TopicStats {
             published: self.producers.published.traffic(now),
             delivered: self.delivered.traffic(now),
-            storage_bytes: ledgers.bytes(),
-            backlog_bytes: self.slowest_mark().map_or(0, |it| ledgers.bytes_after(it)),
+            storage_bytes: ledgers.bytes() + self.log.compaction().map_or(0, |(_, bytes)| bytes),
+            backlog_bytes: self.backlog_bytes(),
             last_publish_ms: self.producers.published.last_ms(),
             producers: self.producers.stats(now),
-            deduplication: false,
-            producer_epoch: None,
-            waiting_producers: 0,
+            deduplication: self.policy.deduplication,
+            producer_epoch: self.producer_epoch(),
+            waiting_producers: self.waiting_producers.len(),
             subscriptions: self.subscriptions.iter().map(report).collect(),
         }
     }
@@ -358,7 +479,8 @@ impl TopicTask {
 /// However the task ends, its clients are told to attach again.
 impl Drop for TopicTask {
     fn drop(&mut self) {
-        self.producers.dismiss_all();
+        self.chores.stop_compacting();
+        self.producers.abandon();
         self.subscriptions
             .values_mut()
             .for_each(|it| it.dismiss_all(None));

@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::*;
 use crate::{
@@ -15,11 +16,12 @@ use crate::{
     broker::{
         link::{ClientLink, ConsumerLink, Delivery, ProducerLink, SendId},
         stats::{ClientInfo, SubscriptionType},
-        subscription::{Ack, ConsumerSpec, Feedback, KeyPolicy},
+        subscription::{ConsumerSpec, Feedback, KeyPolicy},
     },
     clock::TestClock,
     fixtures::seeded,
     ledger::testing::FakeCluster,
+    managed_ledger::Ack,
     managed_ledger::testing::{body, log_store},
     protocol::Summary,
 };
@@ -52,6 +54,8 @@ impl ClientLink for Recorder {
 }
 
 impl ProducerLink for Recorder {
+    fn queued(&self) {}
+
     fn confirmed(&self, sends: &[SendId], _: Position) {
         self.answers
             .lock()
@@ -87,6 +91,8 @@ impl ConsumerLink for Recorder {
             }
         }));
     }
+
+    fn reached_end(&self) {}
 
     fn set_active(&self, _: bool) {}
 }
@@ -154,6 +160,8 @@ impl Fixture {
             .unwrap();
         let spec = ProducerSpec {
             client: ClientInfo::default(),
+            access: AccessMode::Shared,
+            topic_epoch: None,
             client_id: 0,
             epoch: 0,
             name_is_generated: false,
@@ -205,6 +213,7 @@ impl Fixture {
             priority: 0,
             keys: KeyPolicy::default(),
             epoch: None,
+            read_compacted: false,
         };
         let (link, (reply, answered)) = (Arc::new(Recorder::default()), reply());
         let handle = self

@@ -13,6 +13,36 @@ impl BatchBits {
         Self(words.into_iter().take(most).collect()).trimmed()
     }
 
+    /// Records write no words for a batch of which nothing is acknowledged.
+    pub(super) fn stored(words: Vec<u64>) -> Option<Self> {
+        Some(Self::new(words)).filter(|bits| !bits.is_empty())
+    }
+
+    pub fn of_indexes(indexes: impl IntoIterator<Item = u32>) -> Self {
+        let mut words = Vec::new();
+        for index in indexes
+            .into_iter()
+            .filter(|&it| u64::from(it) < MAX_BATCH_MESSAGES)
+        {
+            words.resize(words.len().max(index as usize / 64 + 1), 0);
+            words[index as usize / 64] |= 1 << (index % 64);
+        }
+        Self(words)
+    }
+
+    /// One more than the highest bit that is set.
+    pub fn span(&self) -> u32 {
+        self.0
+            .last()
+            .map_or(0, |top| self.0.len() as u32 * 64 - top.leading_zeros())
+    }
+
+    /// Whether both acknowledge some message of a batch of at least this size.
+    pub(super) fn shares_a_clear_bit(&self, other: &Self, batch_size: u32) -> bool {
+        let either = self.count() + other.count() - self.intersection(other).count();
+        either < batch_size.max(self.span()).max(other.span())
+    }
+
     pub fn words(&self) -> &[u64] {
         &self.0
     }

@@ -1,73 +1,40 @@
-//! A subscription's place in a log, and the schedule on which it is made durable.
-//!
-//! One write is under way at a time and carries all that changed before it began. A change is
-//! written at once if someone waits for it, and otherwise after `LAZY_DELAY`.
+//! A subscription's place in a log. A reader's lives only in memory; any other is recorded.
 
 mod acks;
 mod batch;
-mod storage;
+mod claims;
 
 use std::{
     collections::BTreeMap,
-    future::poll_fn,
-    task::{Context, Poll, ready},
-    time::Duration,
+    task::{Context, Poll},
 };
 
-pub use acks::AckSet;
+pub use acks::{Ack, AckSet};
 pub use batch::BatchBits;
-use futures_util::{FutureExt, future::BoxFuture};
-use storage::Storage;
+pub use claims::Claim;
+use prost::Message;
 use tokio::time::Instant;
 
-use super::{LogError, LogStore};
-use crate::names::{SubscriptionName, TopicName};
+use super::{LogError, LogStore, Records, SyncPoint, proto::CursorRecord};
+use crate::{
+    metadata::MetadataError,
+    names::{Position, SubscriptionName, TopicName, form_encode},
+};
 
-/// Leaves most of the promised second to the write, which may have to create a ledger first.
-const LAZY_DELAY: Duration = Duration::from_millis(200);
-/// Each attempt after the first is on a new ledger, so a lost bookie fails no acknowledgement.
-const ATTEMPTS: u32 = 3;
-const RETRY_DELAY: Duration = Duration::from_secs(1);
-
-/// Stands for every change made before it was taken.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SyncPoint(u64);
-
-enum State {
-    /// The cursor of a reader, which lives only in memory.
-    Transient,
-    Idle(Box<Storage>),
-    Writing(BoxFuture<'static, (Box<Storage>, Result<(), LogError>)>),
+enum Keeping {
+    Transient(BTreeMap<String, String>),
+    Durable(Records),
 }
 
 pub struct Cursor {
     pub acks: AckSet,
-    properties: BTreeMap<String, String>,
-    state: State,
-    /// The number of the latest write that was begun, and of the latest that succeeded.
-    begun: SyncPoint,
-    durable: SyncPoint,
-    /// Storage lacks something that `acks` no longer counts as a change.
-    behind: bool,
-    /// Someone waits for the next write.
-    urgent: bool,
-    due: Option<Instant>,
-    failures: u32,
+    keeping: Keeping,
 }
 
 impl Cursor {
     pub fn transient(acks: AckSet, properties: BTreeMap<String, String>) -> Self {
-        Self {
-            acks,
-            properties,
-            state: State::Transient,
-            begun: SyncPoint::default(),
-            durable: SyncPoint::default(),
-            behind: false,
-            urgent: false,
-            due: None,
-            failures: 0,
-        }
+        let keeping = Keeping::Transient(properties);
+        Self { acks, keeping }
     }
 
     /// A new durable cursor. It exists in storage once its first `sync_point` is reached.
@@ -78,11 +45,10 @@ impl Cursor {
         acks: AckSet,
         properties: BTreeMap<String, String>,
     ) -> Self {
-        Self {
-            state: State::Idle(Box::new(Storage::new(store, topic, name, &properties))),
-            behind: true,
-            ..Self::transient(acks, properties)
-        }
+        let mut records = Records::create(store, topic, form_encode(name.as_str()));
+        records.set_properties(properties);
+        let keeping = Keeping::Durable(records);
+        Self { acks, keeping }
     }
 
     pub(super) async fn load(
@@ -90,115 +56,95 @@ impl Cursor {
         topic: TopicName,
         name: SubscriptionName,
     ) -> Result<Self, LogError> {
-        let (storage, acks) = Storage::load(store, topic, name).await?;
-        let mut cursor = Self::transient(acks, storage.properties());
-        cursor.state = State::Idle(Box::new(storage));
-        Ok(cursor)
+        let mut replayed = None;
+        let apply = |bytes| {
+            let acks = replayed.get_or_insert_with(|| AckSet::with_mark(Position::EARLIEST));
+            let record = CursorRecord::decode(bytes).map_err(|error| error.to_string())?;
+            acks.apply(record).map_err(|error| error.to_string())
+        };
+        let node = form_encode(name.as_str());
+        let loaded = Records::load(store, topic, node.clone(), apply).await?;
+        let (mut records, mark) = loaded.ok_or(MetadataError::NotFound(node))?;
+        let acks = replayed.unwrap_or_else(|| AckSet::with_mark(mark));
+        records.set_loaded_position(acks.mark());
+        Ok(Self {
+            acks,
+            keeping: Keeping::Durable(records),
+        })
+    }
+
+    fn records(&self) -> Option<&Records> {
+        match &self.keeping {
+            Keeping::Durable(records) => Some(records),
+            Keeping::Transient(_) => None,
+        }
     }
 
     pub fn is_durable(&self) -> bool {
-        !matches!(self.state, State::Transient)
+        self.records().is_some()
+    }
+
+    /// The mark-delete position, or the one in storage if that is behind it.
+    pub fn stored_mark(&self) -> Position {
+        let stored = self
+            .records()
+            .map_or(Position::LATEST, Records::durable_position);
+        stored.min(self.acks.mark())
     }
 
     pub fn properties(&self) -> &BTreeMap<String, String> {
-        &self.properties
+        match &self.keeping {
+            Keeping::Durable(records) => records.properties(),
+            Keeping::Transient(properties) => properties,
+        }
     }
 
-    fn needs_write(&self) -> bool {
-        self.is_durable() && (self.behind || self.acks.has_changes())
+    pub fn set_properties(&mut self, properties: BTreeMap<String, String>) {
+        match &mut self.keeping {
+            Keeping::Durable(records) => records.set_properties(properties),
+            Keeping::Transient(own) => *own = properties,
+        }
     }
 
     /// Asks for everything so far to be written without delay.
     pub fn sync_point(&mut self) -> SyncPoint {
-        if !self.needs_write() {
-            return self.begun;
+        match &mut self.keeping {
+            Keeping::Durable(records) => records.sync_point(&self.acks),
+            Keeping::Transient(_) => SyncPoint::default(),
         }
-        self.urgent = true;
-        SyncPoint(self.begun.0 + 1)
     }
 
     pub fn has_reached(&self, point: SyncPoint) -> bool {
-        point <= self.durable
+        self.records().is_none_or(|it| it.has_reached(point))
     }
 
-    /// When the cursor next needs to be polled if nothing else happens.
     pub fn deadline(&self) -> Option<Instant> {
-        self.due.filter(|_| matches!(self.state, State::Idle(_)))
+        self.records()?.deadline()
     }
 
-    /// Starts a write if one is due. Ready when a write has succeeded, or has failed `ATTEMPTS`
-    /// times; what it carried is then tried again later. Call it until it is pending.
+    /// As `Records::poll_write`.
     pub fn poll_write(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<Result<(), LogError>> {
-        loop {
-            if self.needs_write() {
-                let due = *self.due.get_or_insert(now + LAZY_DELAY);
-                if self.urgent || due <= now {
-                    self.begin_write();
-                }
-            }
-            let write = match &mut self.state {
-                State::Writing(write) => write,
-                State::Idle(_) => return Poll::Pending,
-                State::Transient => {
-                    self.acks.forget_changes();
-                    return Poll::Pending;
-                }
-            };
-            let (storage, outcome) = ready!(write.poll_unpin(cx));
-            self.state = State::Idle(storage);
-            let Err(error) = outcome else {
-                (self.durable, self.failures) = (self.begun, 0);
-                return Poll::Ready(Ok(()));
-            };
-            self.behind = true;
-            self.failures += 1;
-            self.urgent = self.failures < ATTEMPTS && !error.needs_reload();
-            if !self.urgent {
-                (self.due, self.failures) = (Some(now + RETRY_DELAY), 0);
-                return Poll::Ready(Err(error));
+        match &mut self.keeping {
+            Keeping::Durable(records) => records.poll_write(cx, &mut self.acks, now),
+            Keeping::Transient(_) => {
+                self.acks.forget_changes();
+                Poll::Pending
             }
         }
-    }
-
-    fn begin_write(&mut self) {
-        self.state = match std::mem::replace(&mut self.state, State::Transient) {
-            State::Idle(mut storage) => {
-                let record = self.acks.take_record(storage.needs_snapshot());
-                self.begun.0 += 1;
-                (self.behind, self.urgent, self.due) = (false, false, None);
-                State::Writing(Box::pin(async move {
-                    let outcome = storage.write(record).await;
-                    (storage, outcome)
-                }))
-            }
-            busy => busy,
-        };
     }
 
     /// Writes what has changed, and lets go of storage.
     pub async fn close(&mut self) -> Result<(), LogError> {
-        let point = self.sync_point();
-        while !self.has_reached(point) {
-            poll_fn(|cx| self.poll_write(cx, Instant::now())).await?;
-        }
-        match self.take_storage().await {
-            Some(storage) => storage.close().await,
-            None => Ok(()),
+        match &mut self.keeping {
+            Keeping::Durable(records) => records.close(&mut self.acks).await,
+            Keeping::Transient(_) => Ok(()),
         }
     }
 
     pub async fn delete(&mut self) -> Result<(), LogError> {
-        match self.take_storage().await {
-            Some(storage) => storage.delete().await,
-            None => Ok(()),
-        }
-    }
-
-    async fn take_storage(&mut self) -> Option<Box<Storage>> {
-        match std::mem::replace(&mut self.state, State::Transient) {
-            State::Transient => None,
-            State::Idle(storage) => Some(storage),
-            State::Writing(write) => Some(write.await.0),
+        match &mut self.keeping {
+            Keeping::Durable(records) => records.delete().await,
+            Keeping::Transient(_) => Ok(()),
         }
     }
 }

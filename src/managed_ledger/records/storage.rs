@@ -1,22 +1,23 @@
-//! Where a durable cursor is kept: a metadata node that names a ledger of records.
+//! Where records are kept: a metadata node that names a ledger of them.
 //!
 //! The ledger starts with a snapshot, and the node names it only once that is durable. A record is
 //! cut into entries of bounded size and counts only when its last piece is there.
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use prost::Message;
 
-use super::AckSet;
+use super::Record;
 use crate::{
     ledger::LedgerWriter,
     managed_ledger::{
         LogError, LogStore,
-        proto::{CursorRecord, ManagedCursorInfo, Property},
+        proto::{ManagedCursorInfo, Property},
         reads::READ_BYTES,
     },
     metadata::{Expect, MetadataError, Version},
-    names::{EntryId, LedgerId, Position, SubscriptionName, TopicName},
+    names::{EntryId, LedgerId, Position, TopicName},
 };
 
 const MAGIC: [u8; 2] = *b"GC";
@@ -24,6 +25,8 @@ const FORMAT_VERSION: u8 = 1;
 const LAST_PIECE: [u8; 4] = [MAGIC[0], MAGIC[1], FORMAT_VERSION, 0];
 const INNER_PIECE: [u8; 4] = [MAGIC[0], MAGIC[1], FORMAT_VERSION, 1];
 const PIECE_BYTES: usize = 1 << 20;
+/// Bounds the copies that a large record needs on its way to the bookies.
+const PIECES_IN_FLIGHT: usize = 4;
 /// A ledger is replaced once its deltas outweigh both this and its snapshot. That bounds the time
 /// to load it, and spreads the cost of a snapshot over at least as many bytes of deltas.
 const MIN_DELTA_BYTES: u64 = 4 << 20;
@@ -32,7 +35,7 @@ const NO_LEDGER: i64 = -1;
 pub(super) struct Storage {
     store: LogStore,
     topic: TopicName,
-    name: SubscriptionName,
+    node: String,
     info: ManagedCursorInfo,
     /// `None` until the node exists.
     version: Option<Version>,
@@ -42,24 +45,14 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// The first `write` creates the node.
-    pub fn new(
-        store: LogStore,
-        topic: TopicName,
-        name: SubscriptionName,
-        properties: &BTreeMap<String, String>,
-    ) -> Self {
-        let property = |(key, value): (&String, &String)| Property {
-            key: key.clone(),
-            value: value.clone(),
-        };
+    /// The first `write` creates the node, unless `load` has found it.
+    pub fn new(store: LogStore, topic: TopicName, node: String) -> Self {
         Self {
             store,
             topic,
-            name,
+            node,
             info: ManagedCursorInfo {
                 cursor_ledger_id: NO_LEDGER,
-                properties: properties.iter().map(property).collect(),
                 ..ManagedCursorInfo::default()
             },
             version: None,
@@ -69,26 +62,29 @@ impl Storage {
     }
 
     pub async fn load(
-        store: LogStore,
-        topic: TopicName,
-        name: SubscriptionName,
-    ) -> Result<(Self, AckSet), LogError> {
-        let mut storage = Self::new(store, topic, name, &BTreeMap::new());
-        let path = storage.path();
-        let node = storage.store.metadata().get(&path).await?;
-        let node = node.ok_or(MetadataError::NotFound(path))?;
-        storage.version = Some(node.version);
-        storage.info = ManagedCursorInfo::decode(node.data).map_err(|e| storage.damaged(e))?;
-        let info = &storage.info;
-        let mark = Position::new(info.mark_delete_ledger_id(), info.mark_delete_entry_id());
-        let mut acks = AckSet::with_mark(mark);
-        if let Some(ledger) = storage.ledger() {
-            storage.replay(ledger, &mut acks).await?;
+        &mut self,
+        apply: impl FnMut(Bytes) -> Result<(), String>,
+    ) -> Result<Option<Position>, LogError> {
+        let Some(node) = self.store.metadata().get(&self.path()).await? else {
+            return Ok(None);
+        };
+        self.version = Some(node.version);
+        self.info = ManagedCursorInfo::decode(node.data).map_err(|e| self.damaged(e))?;
+        if let Some(ledger) = self.ledger() {
+            self.replay(ledger, apply).await?;
         }
-        Ok((storage, acks))
+        let info = &self.info;
+        Ok(Some(Position::new(
+            info.mark_delete_ledger_id(),
+            info.mark_delete_entry_id(),
+        )))
     }
 
-    async fn replay(&self, ledger: LedgerId, acks: &mut AckSet) -> Result<(), LogError> {
+    async fn replay(
+        &self,
+        ledger: LedgerId,
+        mut apply: impl FnMut(Bytes) -> Result<(), String>,
+    ) -> Result<(), LogError> {
         let (reader, extent) = self.store.ledgers().recover(ledger).await?;
         let (mut next, mut record, mut records) = (EntryId::FIRST, Vec::new(), 0);
         while next <= extent.last {
@@ -104,9 +100,7 @@ impl Storage {
                 next = next.next();
                 record.extend_from_slice(piece);
                 if *header == LAST_PIECE {
-                    let whole = CursorRecord::decode(&record[..]).map_err(|e| self.damaged(e))?;
-                    acks.apply(whole).map_err(|e| self.damaged(e))?;
-                    record.clear();
+                    apply(std::mem::take(&mut record).into()).map_err(|e| self.damaged(e))?;
                     records += 1;
                 }
             }
@@ -118,8 +112,12 @@ impl Storage {
     }
 
     pub fn properties(&self) -> BTreeMap<String, String> {
-        let pair = |each: &Property| (each.key.clone(), each.value.clone());
-        self.info.properties.iter().map(pair).collect()
+        Property::to_map(&self.info.properties)
+    }
+
+    /// Makes the next record a snapshot, which also writes the node, with these properties.
+    pub fn start_over(&mut self, properties: &BTreeMap<String, String>) {
+        (self.writer, self.info.properties) = (None, Property::from_map(properties));
     }
 
     /// Whether the next record starts a new ledger, and so has to be a snapshot.
@@ -135,40 +133,38 @@ impl Storage {
         })
     }
 
-    pub async fn write(&mut self, record: CursorRecord) -> Result<(), LogError> {
+    pub async fn write(&mut self, record: Record) -> Result<(), LogError> {
         if !self.needs_snapshot()
             && let Some(mut writer) = self.writer.take()
         {
-            append(&mut writer, &record).await?;
+            append(&mut writer, &record.bytes).await?;
             self.writer = Some(writer);
             return Ok(());
         }
         self.writer = None;
-        // Most new subscriptions are just a position, which the node holds without a ledger.
-        if self.version.is_none() && record.acknowledged.is_empty() && record.unfinished.is_empty()
-        {
-            return self.point_to(NO_LEDGER, &record).await;
+        if self.version.is_none() && record.is_bare {
+            return self.point_to(NO_LEDGER, record.position).await;
         }
         let mut writer = (self.store)
-            .create_ledger(&self.topic, Some(&self.name))
+            .create_ledger(&self.topic, Some(&self.node))
             .await?;
-        if let Err(error) = append(&mut writer, &record).await {
+        if let Err(error) = append(&mut writer, &record.bytes).await {
             self.store.clone().discard(vec![writer.id()]).await;
             return Err(error);
         }
         let replaced = self.ledger();
-        self.point_to(writer.id().0, &record).await?;
+        self.point_to(writer.id().0, record.position).await?;
         self.snapshot_bytes = writer.confirmed().bytes;
         self.writer = Some(writer);
         self.store.clone().discard(Vec::from_iter(replaced)).await;
         Ok(())
     }
 
-    async fn point_to(&mut self, ledger: i64, record: &CursorRecord) -> Result<(), LogError> {
+    async fn point_to(&mut self, ledger: i64, position: Position) -> Result<(), LogError> {
         let info = ManagedCursorInfo {
             cursor_ledger_id: ledger,
-            mark_delete_ledger_id: Some(record.mark_delete_ledger_id),
-            mark_delete_entry_id: Some(record.mark_delete_entry_id),
+            mark_delete_ledger_id: Some(position.ledger.0),
+            mark_delete_entry_id: Some(position.entry.0),
             properties: self.info.properties.clone(),
         };
         let (path, data) = (self.path(), info.encode_to_vec().into());
@@ -202,22 +198,23 @@ impl Storage {
     }
 
     fn path(&self) -> String {
-        LogStore::cursor_path(&self.topic, &self.name)
+        format!("{}/{}", LogStore::log_path(&self.topic), self.node)
     }
 
     fn damaged(&self, cause: impl ToString) -> LogError {
-        let what = format!("the cursor of subscription {} on {}", self.name, self.topic);
-        LogError::damaged(what, cause)
+        LogError::damaged(format!("cursor {} of {}", self.node, self.topic), cause)
     }
 }
 
-async fn append(writer: &mut LedgerWriter, record: &CursorRecord) -> Result<(), LogError> {
-    let bytes = record.encode_to_vec();
-    let mut pieces = bytes.chunks(PIECE_BYTES).peekable();
-    while let Some(piece) = pieces.next() {
-        let header = pieces.peek().map_or(&LAST_PIECE, |_| &INNER_PIECE);
-        writer.append(&[[header, piece]]);
+async fn append(writer: &mut LedgerWriter, record: &[u8]) -> Result<(), LogError> {
+    let mut pieces = record.chunks(PIECE_BYTES).peekable();
+    while pieces.peek().is_some() {
+        for _ in 0..PIECES_IN_FLIGHT {
+            let Some(piece) = pieces.next() else { break };
+            let header = pieces.peek().map_or(&LAST_PIECE, |_| &INNER_PIECE);
+            writer.append(&[[header, piece]]);
+        }
+        writer.flush().await?;
     }
-    writer.flush().await?;
     Ok(())
 }

@@ -1,0 +1,310 @@
+//! What a topic derives from its entries: deduplication's sequence ids, the open and aborted
+//! transactions, and the delays.
+//!
+//! It is checkpointed now and then, and on loading the entries after the checkpoint are replayed. A
+//! topic has no checkpoint until it first needs one, so other topics never replay anything. The
+//! outcome of a transaction is recorded here too, which a full disk still allows.
+
+use std::{
+    collections::BTreeMap,
+    task::{Context, Poll},
+};
+
+use prost::Message;
+use tokio::time::Instant;
+
+use super::{TopicContext, dedup::Dedup, delays::Delays};
+use crate::{
+    clock::Now,
+    managed_ledger::{
+        Entry, EntrySet, LogError, LogStore, ManagedLedger, Record, Recorded, Records, SyncPoint,
+        proto::{CheckpointRecord, checkpoint_record},
+    },
+    names::{Position, TopicName, TxnId},
+};
+
+/// A checkpoint is taken after this much, which bounds a replay.
+const CHECKPOINT_ENTRIES: u64 = 100_000;
+const CHECKPOINT_BYTES: u64 = 64 << 20;
+
+pub(super) struct State {
+    /// `None` while deduplication is off.
+    pub dedup: Option<Dedup>,
+    pub delays: Delays,
+    open: BTreeMap<TxnId, EntrySet>,
+    /// The last entry that is taken into account.
+    position: Position,
+    /// The position of the last record that had the whole state, and what has been applied since.
+    recorded: Position,
+    entries_since: u64,
+    bytes_since: u64,
+    wants_checkpoint: bool,
+    outcomes: Vec<checkpoint_record::Outcome>,
+}
+
+pub(super) struct Derived {
+    pub state: State,
+    records: Option<Records>,
+    /// The point at which the checkpoint came to exist. No entry that needs it is written before.
+    created: SyncPoint,
+}
+
+impl State {
+    fn apply(&mut self, entry: &Entry, now_ms: u64) {
+        let summary = entry.summary();
+        if let Some(dedup) = &mut self.dedup {
+            dedup.note_stored(&summary, now_ms);
+        }
+        if let Some(txn) = summary.txn {
+            self.open.entry(txn).or_default().insert(entry.position());
+        }
+        let due_ms = summary.deliver_at_ms.and_then(|ms| u64::try_from(ms).ok());
+        if let Some(due_ms) = due_ms.filter(|&ms| ms > now_ms) {
+            self.delays.add(entry.position(), due_ms);
+        }
+        self.position = entry.position();
+        self.entries_since += 1;
+        self.bytes_since += entry.body().len() as u64;
+        self.wants_checkpoint |=
+            self.entries_since >= CHECKPOINT_ENTRIES || self.bytes_since >= CHECKPOINT_BYTES;
+    }
+
+    fn end(&mut self, txn: TxnId, committed: bool, log: &mut ManagedLedger) {
+        let Some(entries) = self.open.remove(&txn) else {
+            return;
+        };
+        if !committed {
+            log.hide(entries);
+        }
+        let txn = txn.into();
+        self.outcomes
+            .push(checkpoint_record::Outcome { txn, committed });
+    }
+
+    fn ceiling(&self) -> Option<Position> {
+        self.open.values().filter_map(EntrySet::first).min()
+    }
+
+    /// Returns the aborted entries.
+    fn restore(&mut self, stored: checkpoint_record::State) -> std::io::Result<EntrySet> {
+        self.position = stored.position.into();
+        self.dedup = self.dedup.take().map(|_| Dedup::decode(stored.producers));
+        self.open.clear();
+        for open in stored.open {
+            self.open
+                .insert(open.txn.into(), EntrySet::decode(&open.entries)?);
+        }
+        EntrySet::decode(&stored.aborted)
+    }
+}
+
+/// The state, with the aborted entries that the log keeps.
+struct Source<'a>(&'a mut State, &'a EntrySet);
+
+impl Recorded for Source<'_> {
+    fn has_changes(&self) -> bool {
+        self.0.wants_checkpoint || !self.0.outcomes.is_empty()
+    }
+
+    fn take_record(&mut self, snapshot: bool) -> Record {
+        let Self(state, aborted) = self;
+        let mut record = CheckpointRecord {
+            outcomes: std::mem::take(&mut state.outcomes),
+            ..CheckpointRecord::default()
+        };
+        let mut is_bare = false;
+        if snapshot || state.wants_checkpoint {
+            let encode = |(txn, entries): (&TxnId, &EntrySet)| checkpoint_record::OpenTransaction {
+                txn: (*txn).into(),
+                entries: entries.encode(),
+            };
+            let whole = checkpoint_record::State {
+                position: state.position.into(),
+                producers: state.dedup.as_ref().map(Dedup::encode).unwrap_or_default(),
+                open: state.open.iter().map(encode).collect(),
+                aborted: aborted.encode(),
+            };
+            let delays = state.delays.take_runs(snapshot);
+            is_bare = whole.producers.is_empty()
+                && whole.open.is_empty()
+                && aborted.is_empty()
+                && delays.is_empty();
+            record = CheckpointRecord {
+                state: Some(whole),
+                outcomes: Vec::new(),
+                delays,
+            };
+            (state.recorded, state.wants_checkpoint) = (state.position, false);
+            (state.entries_since, state.bytes_since) = (0, 0);
+        }
+        Record {
+            position: state.recorded,
+            bytes: record.encode_to_vec(),
+            is_bare,
+        }
+    }
+}
+
+impl Derived {
+    pub async fn recover(
+        topic: &TopicName,
+        context: &TopicContext,
+        log: &mut ManagedLedger,
+        deduplicate: bool,
+    ) -> Result<Self, LogError> {
+        let now_ms = context.clock.now_ms();
+        let mut state = State {
+            dedup: deduplicate.then(Dedup::default),
+            delays: Delays::default(),
+            open: BTreeMap::new(),
+            position: Position::EARLIEST,
+            recorded: Position::EARLIEST,
+            entries_since: 0,
+            bytes_since: 0,
+            wants_checkpoint: false,
+            outcomes: Vec::new(),
+        };
+        let (mut aborted, mut outcomes) = (EntrySet::default(), Vec::new());
+        let restore = |bytes| {
+            let record = CheckpointRecord::decode(bytes).map_err(|error| error.to_string())?;
+            if let Some(whole) = record.state {
+                aborted = state.restore(whole).map_err(|error| error.to_string())?;
+                outcomes.clear();
+            }
+            outcomes.extend(record.outcomes);
+            record
+                .delays
+                .into_iter()
+                .try_for_each(|run| state.delays.restore(run, now_ms))
+        };
+        let mut records = None;
+        if topic.is_persistent()
+            && let Some((mut loaded, position)) =
+                context.logs.load_checkpoint(topic, restore).await?
+        {
+            state.position = state.position.max(position);
+            state.recorded = state.position;
+            loaded.set_loaded_position(state.position);
+            records = Some(loaded);
+            let mut rest = log.scan(state.position.next(), false);
+            while let entries @ [_, ..] = &rest.next().await?[..] {
+                entries.iter().for_each(|entry| state.apply(entry, now_ms));
+            }
+            log.hide(aborted);
+            for outcome in outcomes {
+                state.end(outcome.txn.into(), outcome.committed, log);
+            }
+            state.outcomes.clear();
+            log.set_ceiling(state.ceiling());
+        }
+        Ok(Self {
+            state,
+            records,
+            created: SyncPoint::default(),
+        })
+    }
+
+    /// To be called before the log is given an entry that has a bearing on the state.
+    pub fn require(&mut self, topic: &TopicName, logs: &LogStore, log: &mut ManagedLedger) {
+        if self.records.is_none() && topic.is_persistent() {
+            self.state.position = log.ledgers().last().unwrap_or(Position::EARLIEST);
+            self.records = Some(logs.create_checkpoint(topic));
+            self.created = self.sync_point(log);
+            log.set_paused(true);
+        }
+    }
+
+    pub fn set_deduplication(&mut self, on: bool) {
+        if on != self.state.dedup.is_some() {
+            self.state.dedup = on.then(Dedup::default);
+            self.state.wants_checkpoint = true;
+        }
+    }
+
+    /// Takes in entries that the log has just confirmed.
+    pub fn apply(&mut self, first: Position, count: usize, log: &mut ManagedLedger, now: Now) {
+        if self.records.is_none() {
+            return;
+        }
+        let (mut feed, mut position) = (log.feed(false), first);
+        for _ in 0..count {
+            let entry = feed
+                .entry(position, 0)
+                .expect("entries are cached as they are confirmed");
+            self.state.apply(entry, now.ms);
+            position = position.next();
+        }
+        // Later entries can only set the ceiling, never lower it.
+        if !log.has_ceiling() {
+            log.set_ceiling(self.state.ceiling());
+        }
+    }
+
+    /// Every entry of the transaction must have been applied.
+    pub fn end_transaction(&mut self, txn: TxnId, committed: bool, log: &mut ManagedLedger) {
+        self.state.end(txn, committed, log);
+        log.set_ceiling(self.state.ceiling());
+    }
+
+    pub fn is_about_to_checkpoint(&self) -> bool {
+        self.records.is_some() && self.state.wants_checkpoint
+    }
+
+    pub fn sync_point(&mut self, log: &ManagedLedger) -> SyncPoint {
+        let source = Source(&mut self.state, log.ledgers().hidden());
+        self.records
+            .as_mut()
+            .map(|it| it.sync_point(&source))
+            .unwrap_or_default()
+    }
+
+    pub fn has_reached(&self, point: SyncPoint) -> bool {
+        self.records.as_ref().is_none_or(|it| it.has_reached(point))
+    }
+
+    /// A replay needs no entry up to and including this one.
+    pub fn released(&self) -> Position {
+        self.records
+            .as_ref()
+            .map_or(Position::LATEST, Records::durable_position)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.records.as_ref()?.deadline()
+    }
+
+    /// Writes the checkpoint when that is due. Returns whether the log may now write what it held back.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut ManagedLedger,
+        now: Now,
+    ) -> Result<bool, LogError> {
+        let Some(records) = &mut self.records else {
+            return Ok(false);
+        };
+        self.state.delays.forget_before(log.ledgers().start());
+        // So that a closed ledger can be trimmed.
+        self.state.wants_checkpoint |= log.ledgers().last_closed() > Some(self.state.recorded);
+        let existed = records.has_reached(self.created);
+        let mut source = Source(&mut self.state, log.ledgers().hidden());
+        while let Poll::Ready(outcome) = records.poll_write(cx, &mut source, now.instant) {
+            match outcome {
+                Err(error) if error.needs_reload() || !existed => return Err(error),
+                Err(error) => tracing::warn!("cannot store the checkpoint: {error}"),
+                Ok(()) => {}
+            }
+        }
+        let exists = records.has_reached(self.created);
+        log.set_paused(!exists);
+        Ok(exists && !existed)
+    }
+
+    pub async fn close(&mut self, aborted: &EntrySet) -> Result<(), LogError> {
+        self.state.wants_checkpoint |= self.state.position > self.state.recorded;
+        match &mut self.records {
+            Some(records) => records.close(&mut Source(&mut self.state, aborted)).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Who may publish to a topic, and which of their sends reach its log.
+
+use super::{
+    AccessMode, Granted, Sends,
+    request::{AttachProducer, ProducerId, ProducerRequest, Request},
+    task::{Awaited, TopicTask},
+};
+use crate::{
+    broker::{
+        BrokerError,
+        link::{Hold, Reply},
+    },
+    clock::Now,
+    names::{Position, TxnId},
+};
+
+/// Pulsar's key for the number that fences exclusive producers.
+const EPOCH_KEY: &str = "pulsar.topic.epoch";
+/// Most producers on one topic, waiting ones included.
+const MAX_PRODUCERS: usize = 100_000;
+
+impl TopicTask {
+    pub(super) fn producer_epoch(&self) -> Option<u64> {
+        self.log.property(EPOCH_KEY)?.parse().ok()
+    }
+
+    pub(super) fn attach_producer(&mut self, mut attach: Box<AttachProducer>, now: Now) {
+        if attach.wanted.strong_count() == 0 {
+            return;
+        }
+        if let Err(error) = self.check_publishing(&attach) {
+            return attach.reply.send(Err(error));
+        }
+        let spec = &attach.spec;
+        if let Some((id, namesake)) = self.producers.named(&spec.client.name)
+            && spec.name_is_generated
+            && spec.epoch > namesake.spec.epoch
+        {
+            self.producers.dismiss(id);
+        }
+        if spec.access == AccessMode::ExclusiveWithFencing {
+            self.producers.dismiss_all();
+            for waiter in self.waiting_producers.drain(..) {
+                waiter
+                    .reply
+                    .send(Err(fenced("another producer has taken the topic")));
+            }
+        }
+        let first = self.producers.first();
+        let namesake = self.producers.named(&spec.client.name);
+        let is_free = self.waiting_producers.is_empty()
+            && first.is_none_or(|(_, it)| [it.spec.access, spec.access] == [AccessMode::Shared; 2]);
+        if is_free && namesake.is_none() {
+            return self.admit_producer(*attach, now);
+        }
+        if !attach.probed
+            && let Some((holder, it)) = namesake.or(first)
+        {
+            attach.probed = true;
+            return self.after(it.link.probe(), move |task, alive, now| {
+                if !alive {
+                    task.producers.dismiss(holder);
+                }
+                task.handle(Request::AttachProducer(attach), now);
+            });
+        }
+        let refusal = match spec.access {
+            AccessMode::WaitForExclusive => {
+                attach.link.queued();
+                return self.waiting_producers.push_back(*attach);
+            }
+            AccessMode::Shared if is_free => BrokerError::ProducerConflict(format!(
+                "Producer with name '{}' is already connected to topic",
+                spec.client.name
+            )),
+            AccessMode::Shared => {
+                BrokerError::ProducerConflict("the topic has an exclusive producer".to_owned())
+            }
+            _ => fenced("the topic has other producers"),
+        };
+        attach.reply.send(Err(refusal));
+    }
+
+    fn check_publishing(&self, attach: &AttachProducer) -> Result<(), BrokerError> {
+        if self.is_terminating || self.log.terminated().is_some() {
+            return Err(BrokerError::Terminated);
+        }
+        let exclusive = attach.spec.access != AccessMode::Shared;
+        if exclusive
+            && attach
+                .spec
+                .topic_epoch
+                .is_some_and(|own| Some(own) < self.producer_epoch())
+        {
+            return Err(fenced("another producer has had the topic since"));
+        }
+        if self.producers.len() + self.waiting_producers.len() >= MAX_PRODUCERS {
+            let reason = format!("the topic has its limit of {MAX_PRODUCERS} producers");
+            return Err(BrokerError::NotAllowed(reason));
+        }
+        self.check_quotas()?;
+        Ok(self.log.check_writable()?)
+    }
+
+    fn admit_producer(&mut self, attach: AttachProducer, now: Now) {
+        let AttachProducer {
+            id,
+            spec,
+            link,
+            reply,
+            ..
+        } = attach;
+        let current = self.producer_epoch();
+        let next = || {
+            spec.topic_epoch
+                .unwrap_or(current.map_or(0, |it| it.saturating_add(1)))
+        };
+        let epoch = (spec.access != AccessMode::Shared).then(next);
+        if let Some(new) = epoch.filter(|_| epoch != current) {
+            self.log.set_property(EPOCH_KEY, new.to_string());
+        }
+        let dedup = self.derived.state.dedup.as_ref();
+        let last_sequence = dedup.and_then(|it| it.last_sequence(&spec.client.name));
+        self.producers.attach(id, spec, link, now);
+        let granted = Granted {
+            last_sequence,
+            epoch,
+        };
+        let stored = Awaited::List(epoch.map_or(0, |_| self.log.last_change()));
+        self.when(stored, now, move |_, _| reply.send(Ok(granted)));
+    }
+
+    /// Gives a topic that has no producer to the one that has waited longest.
+    pub(super) fn promote_waiter(&mut self, now: Now) {
+        while self.producers.is_empty()
+            && let Some(waiter) = self.waiting_producers.pop_front()
+        {
+            match self.check_publishing(&waiter) {
+                Ok(()) => self.admit_producer(waiter, now),
+                Err(error) => waiter.reply.send(Err(error)),
+            }
+        }
+    }
+
+    pub(super) fn handle_producer(&mut self, id: ProducerId, request: ProducerRequest, now: Now) {
+        match request {
+            ProducerRequest::Detach(reply) => {
+                self.producers.remove(id);
+                self.waiting_producers.retain(|it| it.id != id);
+                self.producers.when_flushed(reply);
+            }
+            ProducerRequest::Refuse(send, error, hold) => {
+                self.producers.refuse(id, send, *error);
+                self.release_when_flushed(hold);
+            }
+            ProducerRequest::Publish(sends, hold) => {
+                let deduplicates = self.derived.state.dedup.is_some() && self.name.is_persistent();
+                if !(deduplicates || sends.needs_checkpoint) {
+                    self.producers.publish(id, sends, Some(hold), &mut self.log);
+                } else if self.producers.contains(id) {
+                    self.derived
+                        .require(&self.name, &self.context.logs, &mut self.log);
+                    self.publish_one_by_one(id, sends, deduplicates, now);
+                    self.release_when_flushed(hold);
+                }
+            }
+        }
+    }
+
+    fn publish_one_by_one(&mut self, id: ProducerId, sends: Sends, deduplicate: bool, now: Now) {
+        let mut accepted = Sends::default();
+        for (send, entry) in sends.ids.into_iter().zip(sends.entries) {
+            let summary = entry.summary();
+            let refusal = summary
+                .txn
+                .and_then(|txn| self.check_transaction(txn).err());
+            let dedup = self.derived.state.dedup.as_mut().filter(|_| deduplicate);
+            if refusal.is_none() && dedup.is_none_or(|it| it.accept(&summary, now.ms)) {
+                accepted.ids.push(send);
+                accepted.entries.push(entry);
+                continue;
+            }
+            self.producers
+                .publish(id, std::mem::take(&mut accepted), None, &mut self.log);
+            match refusal {
+                Some(error) => {
+                    self.producers
+                        .refuse(id, send, BrokerError::NotAllowed(error.to_string()))
+                }
+                None => self.producers.confirm_duplicate(id, send),
+            }
+        }
+        self.producers.publish(id, accepted, None, &mut self.log);
+    }
+
+    fn release_when_flushed(&mut self, hold: Hold) {
+        self.producers.when_flushed(Reply::new(|_| drop(hold)));
+    }
+
+    pub(super) fn check_transaction(&self, txn: TxnId) -> Result<(), BrokerError> {
+        if !self.name.is_persistent() {
+            return Err(BrokerError::Unsupported(
+                "transactions on non-persistent topics",
+            ));
+        }
+        if !self.context.admissions.admits(txn, &self.name) {
+            let reason = format!("transaction {txn} is not open on topic {}", self.name);
+            return Err(BrokerError::TransactionState(reason));
+        }
+        Ok(())
+    }
+
+    /// Runs `sequel` once every send so far has been confirmed or has failed.
+    fn after_flush(&mut self, sequel: impl FnOnce(&mut Self, Now) + Send + 'static) {
+        let (reply, flushed) = Reply::channel();
+        self.producers.when_flushed(reply);
+        self.after(flushed, |task, _, now| sequel(task, now));
+    }
+
+    pub(super) fn end_transaction(&mut self, txn: TxnId, commit: bool, reply: Reply<()>) {
+        self.after_flush(move |task, now| {
+            task.derived.end_transaction(txn, commit, &mut task.log);
+            task.log_changed = true;
+            let mut cursors = Vec::new();
+            for subscription in task.subscriptions.values_mut() {
+                let (reply, stored) = Reply::channel();
+                subscription.end_transaction(txn, commit, &task.log, reply);
+                cursors.push(stored);
+            }
+            let checkpoint = Awaited::Checkpoint(task.derived.sync_point(&task.log));
+            task.when(checkpoint, now, |task, _| {
+                let stored = futures_util::future::try_join_all(cursors);
+                task.after(stored, |_, outcome, _| reply.send(outcome.map(drop)));
+            });
+        });
+    }
+
+    pub(super) fn terminate(&mut self, reply: Reply<Position>) {
+        if !self.name.is_persistent() {
+            let reason = "a non-persistent topic cannot be terminated".to_owned();
+            return reply.send(Err(BrokerError::NotAllowed(reason)));
+        }
+        self.is_terminating = true;
+        self.producers.dismiss_all();
+        self.after_flush(|task, now| {
+            let last = task.log.terminate();
+            task.log_changed = true;
+            task.when(Awaited::List(task.log.last_change()), now, move |_, _| {
+                reply.send(Ok(last))
+            });
+        });
+    }
+}
+
+fn fenced(reason: &str) -> BrokerError {
+    BrokerError::Fenced(reason.to_owned())
+}
