@@ -191,6 +191,16 @@ impl MessageBody {
         }
     }
 
+    /// The same message with a transaction in its metadata. The Go client names it only in the command.
+    pub fn in_transaction(&self, txn: TxnId) -> Result<Self, BodyError> {
+        let summary = Summary::read(&self.0)?;
+        let mut metadata = summary.metadata.to_vec();
+        prost::encoding::uint64::encode(22, &txn.number, &mut metadata);
+        prost::encoding::uint64::encode(23, &txn.coordinator, &mut metadata);
+        let size = (metadata.len() as u32).to_be_bytes();
+        Self::verify([&size, &metadata[..], summary.payload].concat().into())
+    }
+
     pub fn bytes(&self) -> &Bytes {
         &self.0
     }

@@ -17,7 +17,7 @@ use crate::{
         link::{ClientLink, ProducerLink, Reply, SendId},
         topic::{AccessMode, Granted, Producer, ProducerSpec, Sends, Topic},
     },
-    names::{Position, SubscriptionName, TopicName},
+    names::{Position, SubscriptionName, TopicName, TxnId},
     protocol::{
         BodyError, MessageBody, Summary,
         proto::{
@@ -193,7 +193,7 @@ impl Connection {
         };
         let first = producer.gathered.is_empty();
         let bytes = body.len() + SEND_OVERHEAD_BYTES;
-        let gathered = match MessageBody::verify(body) {
+        let gathered = match MessageBody::verify(body).and_then(|body| with_transaction(body, send)) {
             Ok(body) => {
                 let summary = Summary::read(body.bytes()).map_err(Fault::Body)?;
                 producer.gathered.push(id, &body, &summary)
@@ -223,6 +223,18 @@ impl Connection {
             }
         }
     }
+}
+
+#[inline]
+fn with_transaction(body: MessageBody, send: &CommandSend) -> Result<MessageBody, BodyError> {
+    let Some((coordinator, number)) = send.txnid_most_bits.zip(send.txnid_least_bits) else {
+        return Ok(body);
+    };
+    let txn = TxnId { coordinator, number };
+    if Summary::read(body.bytes())?.txn == Some(txn) {
+        return Ok(body);
+    }
+    body.in_transaction(txn)
 }
 
 fn check_supported(request: &CommandProducer) -> Result<TopicName, BrokerError> {
