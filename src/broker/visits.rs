@@ -251,15 +251,11 @@ impl Broker {
         trim: bool,
     ) -> Result<Upkeep, BrokerError> {
         let topic = Topic::load(log.clone(), self.0.context.clone(), policy).await?;
-        let upkeep = async {
-            let upkeep = topic.upkeep().await?;
-            if !trim {
-                return Ok(upkeep);
-            }
-            topic.trim().await?;
+        let upkeep = if trim {
+            topic.trim().await
+        } else {
             topic.upkeep().await
         };
-        let upkeep = upkeep.await;
         topic.close(true).await.and(upkeep)
     }
 

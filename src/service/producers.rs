@@ -193,7 +193,8 @@ impl Connection {
         };
         let first = producer.gathered.is_empty();
         let bytes = body.len() + SEND_OVERHEAD_BYTES;
-        let gathered = match MessageBody::verify(body).and_then(|body| with_transaction(body, send)) {
+        let gathered = match MessageBody::verify(body).and_then(|body| with_transaction(body, send))
+        {
             Ok(body) => {
                 let summary = Summary::read(body.bytes()).map_err(Fault::Body)?;
                 producer.gathered.push(id, &body, &summary)
@@ -230,7 +231,10 @@ fn with_transaction(body: MessageBody, send: &CommandSend) -> Result<MessageBody
     let Some((coordinator, number)) = send.txnid_most_bits.zip(send.txnid_least_bits) else {
         return Ok(body);
     };
-    let txn = TxnId { coordinator, number };
+    let txn = TxnId {
+        coordinator,
+        number,
+    };
     if Summary::read(body.bytes())?.txn == Some(txn) {
         return Ok(body);
     }

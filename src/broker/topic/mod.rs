@@ -6,7 +6,6 @@
 
 mod admissions;
 mod clients;
-mod ending;
 mod dedup;
 mod delays;
 mod derived;
@@ -127,20 +126,19 @@ impl Topic {
         self.send(Request::Other(Box::new(|task, _| task.set_policy(policy))));
     }
 
-    /// Carries out whatever its policies make due now, with no grace for consumed ledgers, and reports.
+    /// Carries out whatever its policies make due now, and reports.
     pub async fn upkeep(&self) -> Result<Upkeep, BrokerError> {
         self.call(|task, reply, _| task.chores.reports.push(reply))
             .await
     }
 
-    /// The same report, of things as they are.
-    pub async fn usage(&self) -> Result<Upkeep, BrokerError> {
-        self.call(|task, reply, _| reply.send(Ok(task.upkeep_report())))
-            .await
-    }
-
-    pub async fn trim(&self) -> Result<(), BrokerError> {
-        self.upkeep().await.map(drop)
+    /// As `upkeep`, with no grace for consumed ledgers.
+    pub async fn trim(&self) -> Result<Upkeep, BrokerError> {
+        self.call(|task, reply, _| {
+            task.chores.skips_grace = true;
+            task.chores.reports.push(reply);
+        })
+        .await
     }
 
     /// Takes no more entries, for good. Returns the last one's position.
@@ -205,7 +203,7 @@ impl Topic {
     pub async fn close(&self, force: bool) -> Result<(), BrokerError> {
         match self.ask(|reply| Request::Close { force, reply }).await {
             Err(BrokerError::Unavailable(_)) => {
-                self.mailbox.closed().await;
+                self.closed().await;
                 Ok(())
             }
             outcome => outcome,
@@ -216,6 +214,11 @@ impl Topic {
     /// loaded again.
     pub fn is_closed(&self) -> bool {
         self.mailbox.is_closed()
+    }
+
+    /// Returns once `is_closed`.
+    pub async fn closed(&self) {
+        self.mailbox.closed().await;
     }
 
     fn send(&self, request: Request) {

@@ -233,13 +233,12 @@ impl TopicTask {
         let needed = self.serve_subscriptions(cx, now)?;
         self.again |= self.log.serve_dispatchers(needed, now);
         if serving {
-            self.again |= self
-                .log
-                .trim(self.consumed(), !self.chores.reports.is_empty(), now);
+            self.again |= self.log.trim(self.consumed(), self.chores.skips_grace, now);
         }
         if !self.chores.reports.is_empty() && !self.again {
             if is_stored && self.log.is_quiet() {
                 let report = self.upkeep_report();
+                self.chores.skips_grace = false;
                 self.chores
                     .reports
                     .drain(..)

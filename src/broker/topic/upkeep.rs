@@ -65,6 +65,8 @@ pub(super) struct Chores {
     due_ms: Option<u64>,
     /// Those who wait for everything that is due to be carried out.
     pub reports: Vec<Reply<Upkeep>>,
+    pub skips_grace: bool,
+    /// When the last client left. `u64::MAX` while there are clients.
     pub used_ms: u64,
 }
 
