@@ -159,7 +159,7 @@ fn producing_and_consuming_each_need_their_grant() {
         ("reader", false, true),
         ("stranger", false, false),
     ] {
-        let (mut connection, topic) = (connect_as(&broker, role), "a/n/t-partition-0");
+        let (mut connection, topic) = (connect_as(&broker, role), "persistent://a/n/t-partition-0");
         assert_eq!(may_look_up(&broker, role, topic), writes || reads, "{role}");
         assert_eq!(produce(&mut connection, topic), outcome(writes), "{role}");
         assert_eq!(subscribe(&mut connection, topic), outcome(reads), "{role}");
