@@ -413,8 +413,7 @@ mod tests {
                 ],
                 "no listener \"b\"",
             ),
-            (&["ttlDurationDefaultInSeconds=5"], "message expiry"),
-            (&["backlogQuotaDefaultLimitGB=0.5"], "backlog quotas"),
+            (&["maxProducersPerTopic=5"], "limits on topics"),
             (&["metadataStoreUrl=zk:a:2181"], "external metadata store"),
             (&["journalSyncData=maybe"], "true or false"),
             (&["clusterName=a/b"], "clusterName=a/b (--set)"),
@@ -459,13 +458,9 @@ mod tests {
         let (config, warnings) = load(&file, &[], &[]).unwrap();
         assert!(config.bind_address.is_loopback());
         assert_eq!(config.disk_usage_threshold, 0.99);
-        let [quota, sync, unknown] = &warnings[..] else {
+        let [sync, unknown] = &warnings[..] else {
             panic!("{warnings:?}");
         };
-        assert!(
-            quota.starts_with("backlogQuotaDefaultLimitGB=10"),
-            "{quota}"
-        );
         assert!(sync.contains("line 22) is overridden"), "{sync}");
         let start = "ignoring 21 settings that Geminga does not have, such as \
                      webServcePort (did you mean webServicePort?), aTuningKey0,";

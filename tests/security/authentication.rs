@@ -235,7 +235,7 @@ fn answer_challenge(connection: &mut Connection, token: &str) {
     );
     let response = Some(AuthData {
         auth_method_name: Some("token".into()),
-        auth_data: Some(token.as_bytes().to_vec().into()),
+        auth_data: Some(token.as_bytes().to_vec()),
     });
     connection.send(BaseCommand {
         r#type: Type::AuthResponse.into(),

@@ -29,7 +29,7 @@ pub fn hello(method: &str, data: &str) -> CommandConnect {
     CommandConnect {
         protocol_version: Some(21),
         auth_method_name: Some(method.into()),
-        auth_data: Some(data.as_bytes().to_vec().into()),
+        auth_data: Some(data.as_bytes().to_vec()),
         ..Default::default()
     }
 }
