@@ -6,6 +6,7 @@ mod kinds;
 mod policies;
 mod races;
 mod registry;
+mod schemas;
 mod sweeping;
 mod watching;
 
