@@ -152,6 +152,7 @@ impl Definition {
 
 fn structure(kind: Type, json: &Value) -> Result<Shape, String> {
     match Avro::parse(json) {
+        Ok(_) if kind == Type::Avro && json.is_array() => Err("a union needs a record".into()),
         Ok(avro) => Ok(Shape::Avro(avro)),
         Err(_) if kind == Type::Json && LEGACY_TYPES.iter().any(|it| json["type"] == *it) => {
             let id = json["id"].clone();

@@ -93,6 +93,7 @@ fn an_invalid_schema_is_refused_with_its_fault() {
     });
     for (schema, fault) in [
         (holding(json!("int64")), "int64 is not defined"),
+        (avro(json!(["null", "int"])), "needs a record"),
         (holding(json!([["null"]])), "another union"),
         (holding(json!({"type": "map"})), "\"values\""),
         (holding(json!("x".repeat(600))), "over 512 bytes"),
