@@ -72,10 +72,14 @@ impl Broker {
 
     fn get_schema(&self, schema_version: Option<Vec<u8>>) -> Result<Vec<u8>, ServerError> {
         let mut connection = self.connect();
-        connection.send(CommandGetSchema {
-            request_id: 1,
-            topic: full_name("t"),
-            schema_version,
+        connection.send(BaseCommand {
+            r#type: Command::GetSchema.into(),
+            get_schema: Some(CommandGetSchema {
+                request_id: 1,
+                topic: full_name("t"),
+                schema_version,
+            }),
+            ..Default::default()
         });
         let answer = connection.take(Command::GetSchemaResponse).command;
         let answer = answer.get_schema_response.unwrap();
@@ -85,10 +89,14 @@ impl Broker {
 
     fn get_or_create(&self, schema: Schema) -> Result<Vec<u8>, ServerError> {
         let mut connection = self.connect();
-        connection.send(CommandGetOrCreateSchema {
-            request_id: 1,
-            topic: full_name("t"),
-            schema,
+        connection.send(BaseCommand {
+            r#type: Command::GetOrCreateSchema.into(),
+            get_or_create_schema: Some(CommandGetOrCreateSchema {
+                request_id: 1,
+                topic: full_name("t"),
+                schema,
+                ..Default::default()
+            }),
             ..Default::default()
         });
         let answer = connection.take(Command::GetOrCreateSchemaResponse).command;
@@ -246,6 +254,9 @@ fn numbers_continue_after_a_deletion_unless_it_is_forced() {
         Err(ServerError::TopicNotFound)
     );
     assert_eq!(add(&broker, unrelated()), 2);
+    let stored = broker.ask("GET", "metadata", "");
+    assert_eq!(stored["info"]["version"], 2);
+    assert_eq!(stored["index"][1], stored["info"]);
     broker.ask("DELETE", "schema?force=true", "");
     assert_eq!(add(&broker, first()), 0);
 }

@@ -39,6 +39,7 @@ pub fn routes() -> Router<Broker> {
         .route(&path("schema"), get(latest).post(upload).delete(delete))
         .route(&path("schema/{version}"), get(numbered))
         .route(&path("schemas"), get(all))
+        .route(&path("metadata"), get(metadata))
         .route(&path("compatibility"), post(test))
         .route(&path("version"), post(find))
 }
@@ -123,6 +124,17 @@ async fn all(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<
     let versions = broker.schemas(&name).await?;
     let versions: Result<Vec<_>, _> = versions.iter().map(|it| render(it)).collect();
     Ok(Json(json!({ "getSchemaResponses": versions? })))
+}
+
+async fn metadata(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    let positions = broker.schema_positions(&name).await?.into_iter();
+    let index = Vec::from_iter(positions.map(|(version, at)| {
+        json!({ "version": version, "ledgerId": at.ledger.0, "entryId": at.entry.0 })
+    }));
+    let missing = || BrokerError::NotFound(format!("schema not found on {name}"));
+    Ok(Json(
+        json!({ "info": index.last().ok_or_else(missing)?, "index": index }),
+    ))
 }
 
 async fn upload(

@@ -28,7 +28,7 @@ use super::{
     registry::whole_topic,
 };
 use crate::{
-    names::{NamespaceName, TopicName},
+    names::{NamespaceName, Position, TopicName},
     policy::{Compatibility, SchemaPolicy},
     protocol::proto::{Schema, schema::Type},
 };
@@ -197,6 +197,14 @@ impl Broker {
     /// Oldest first.
     pub async fn schemas(&self, topic: &TopicName) -> Result<Vec<Arc<SchemaVersion>>, BrokerError> {
         Ok(self.history(topic).await?.0.clone())
+    }
+
+    /// Where each version is stored, oldest first and with the marks of deletions.
+    pub async fn schema_positions(
+        &self,
+        topic: &TopicName,
+    ) -> Result<Vec<(i64, Position)>, BrokerError> {
+        Store(self).positions(&owner(topic)?).await
     }
 
     /// Deletes every version. Returns the number that the deletion has used up, unless `force`

@@ -4,7 +4,10 @@
 //! A change takes effect by one write to the locator. A ledger is closed before the locator names
 //! it and deleted only after it has ceased to, so a crash can leave nothing but unnamed ledgers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -18,7 +21,7 @@ use crate::{
     ledger::{DigestType, LedgerClient, LedgerError, LedgerSpec},
     managed_ledger::LogError,
     metadata::{Expect, MetadataError, MetadataStore},
-    names::{EntryId, LedgerId, NamespaceName, TopicName, form_decode, form_encode},
+    names::{EntryId, LedgerId, NamespaceName, Position, TopicName, form_decode, form_encode},
     protocol::proto::{KeyValue, Schema, schema::Type},
 };
 use stored::{EntryPosition, IndexEntry, SchemaEntry, SchemaInfo, SchemaLocator, SchemaProperty};
@@ -53,7 +56,7 @@ fn failed(error: LedgerError) -> BrokerError {
     LogError::Ledger(error).into()
 }
 
-/// Whoever reads or changes a topic's schema through this holds its lock.
+/// Whoever loads or changes a topic's schema through this holds its lock.
 #[derive(Clone, Copy)]
 pub(super) struct Store<'a>(pub &'a Broker);
 
@@ -81,6 +84,19 @@ impl<'a> Store<'a> {
             return Err(damaged(&path, "its index lacks the newest version"));
         }
         Ok((locator.index, expect))
+    }
+
+    /// Each entry of the locator: a version's number, and where it is.
+    pub async fn positions(self, topic: &TopicName) -> Result<Vec<(i64, Position)>, BrokerError> {
+        let place = |IndexEntry {
+                         version, position, ..
+                     }| {
+            (
+                version,
+                Position::new(position.ledger_id, position.entry_id),
+            )
+        };
+        Ok(self.index(topic).await?.0.into_iter().map(place).collect())
     }
 
     pub async fn load(self, topic: &TopicName) -> Result<History, BrokerError> {
@@ -289,7 +305,7 @@ impl<'a> Store<'a> {
             Err(BrokerError::Storage(_)) => return Ok(()),
             outcome => outcome?,
         };
-        let named = std::collections::BTreeSet::from_iter(index.iter().map(ledger_of));
+        let named = BTreeSet::from_iter(index.iter().map(ledger_of));
         ledgers.retain(|id| !named.contains(id));
         self.discard(ledgers).await;
         Ok(())
