@@ -144,6 +144,7 @@ fn avro_types_resolve_as_in_java() {
     let array = |items| json!({"type": "array", "items": items});
     let one = |name, field, kind| record(name, json!([{"name": field, "type": kind}]));
     let renamed = record("A", json!([{"name": "y", "aliases": ["x"], "type": "int"}]));
+    let added = |kind| record("A", json!([{"name": "y", "type": kind, "default": null}]));
     let either = json!([one("A", "x", "int"), one("B", "x", "string")]);
     for (read, written, works) in [
         (json!("long"), json!("int"), true),
@@ -159,6 +160,8 @@ fn avro_types_resolve_as_in_java() {
         (symbols("E", ["a"]), symbols("D", ["a"]), false),
         (one("A", "x", "int"), one("B", "x", "int"), true),
         (one("A", "x", "int"), one("A", "y", "int"), false),
+        (added(json!(["int", "null"])), one("A", "x", "int"), true),
+        (added(json!("int")), one("A", "x", "int"), false),
         (renamed, one("A", "x", "int"), true),
         (either.clone(), one("B", "x", "string"), true),
         (either.clone(), one("other.B", "x", "string"), true),

@@ -106,6 +106,14 @@ impl Avro {
         }
     }
 
+    fn is_nullable(&self, id: Id) -> bool {
+        let is_null = |id: &Id| matches!(self.nodes[*id], Node::Primitive("null"));
+        match &self.nodes[id] {
+            Node::Union(branches) => branches.iter().any(is_null),
+            _ => is_null(&id),
+        }
+    }
+
     fn push(&mut self, node: Node) -> Id {
         if let Node::Record(name, _) | Node::Enum(name) | Node::Fixed(name, _) = &node {
             self.named.entry(name.clone()).or_insert(self.nodes.len());
@@ -212,7 +220,8 @@ impl Avro {
                 name: name.to_owned(),
                 aliases: aliases.filter_map(Value::as_str).map(Into::into).collect(),
                 node,
-                has_default: object.contains_key("default"),
+                has_default: (object.get("default"))
+                    .is_some_and(|default| !default.is_null() || self.is_nullable(node)),
             };
             Ok((field, Value::from(form)))
         };
