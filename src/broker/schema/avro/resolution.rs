@@ -10,11 +10,14 @@ use super::{Avro, Field, Id, Node, short};
 /// Types, fields and union branches that one comparison may look at.
 const MAX_STEPS: usize = 4_000_000;
 
+/// The record and field that have a type, unless it is the root.
+type Place<'a> = Option<(&'a str, &'a str)>;
+
 struct Resolution<'a> {
     reader: &'a Avro,
     writer: &'a Avro,
-    /// A reader's node, a writer's node, and the record and field that have them.
-    waiting: Vec<(Id, Id, Option<(&'a str, &'a str)>)>,
+    /// A reader's node, a writer's node, and where they meet.
+    waiting: Vec<(Id, Id, Place<'a>)>,
     steps: usize,
 }
 
@@ -47,12 +50,7 @@ impl<'a> Resolution<'a> {
         Ok(())
     }
 
-    fn compare(
-        &mut self,
-        read: Id,
-        written: Id,
-        place: Option<(&'a str, &'a str)>,
-    ) -> Result<(), String> {
+    fn compare(&mut self, read: Id, written: Id, place: Place<'a>) -> Result<(), String> {
         let (reader, writer) = (&self.reader.nodes[read], &self.writer.nodes[written]);
         let mismatch = || {
             let place = place.map(|(record, field)| format!(" in field {field:.200} of {record}"));
