@@ -44,15 +44,17 @@ def _admin(module: Module, method: str, route: str, body: str = "") -> tuple[int
 
 
 def _has_default_namespace(module: Module) -> bool:
-    return _admin(module, "GET", "namespaces/public/default/bundles")[0] == HTTPStatus.OK
+    return _admin(module, "GET", "namespaces/public/default/permissions")[0] == HTTPStatus.OK
 
 
 class SuiteGeminga(Geminga):
     def __init__(self, binary: Path, folder: Path, module: Module) -> None:
         super().__init__(binary, folder, 1, {})
         self._module = module
-        # In place of the runner's free ports.
-        self._settings = module.settings()
+        # In place of the runner's free ports. Geminga is no client of itself, so it never opens
+        # the files of Pulsar's internal client.
+        settings = module.settings().items()
+        self._settings = {k: value for k, value in settings if not k.startswith("brokerClient")}
 
     def _command(self) -> Command:
         return [*super()._command(), "--config", self._module.conf]
