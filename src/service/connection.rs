@@ -5,20 +5,20 @@
 
 use std::{io, pin::pin, sync::Arc, time::Duration};
 
-use bytes::BytesMut;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-use super::listing::{self, Watchers};
 use super::{
     Door,
     consumers::ConsumerState,
     errors,
+    input::Input,
+    listing::{self, Watchers},
     login::Login,
     peer::Peer,
     producers::ProducerState,
     roster::Roster,
-    transport::{self, Reading},
+    transport,
 };
 use crate::{
     auth::{Arrival, Caller, Origin, Rejection},
@@ -28,14 +28,10 @@ use crate::{
         proto::{
             CommandConnect, CommandConnected, CommandPing, CommandPong, FeatureFlags, KeyValue,
         },
-        split_frame,
     },
 };
 
 pub(super) const SERVER_VERSION: &str = concat!("Geminga ", env!("CARGO_PKG_VERSION"));
-/// A read asks for twice what the last one brought, within these bounds.
-const MIN_READ_BYTES: usize = 4 << 10;
-const MAX_READ_BYTES: usize = 512 << 10;
 /// How often housekeeping runs when keep-alive is turned off.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 /// A paused connection cannot read the client's pings, so it sends a pong this often unasked.
@@ -62,6 +58,8 @@ pub(super) enum Fault {
     UnknownProducer(u64),
     #[error(transparent)]
     Rejected(#[from] Rejection),
+    #[error("a large frame has taken over a minute to arrive")]
+    Trickle,
     #[error("keep-alive timeout: the client is silent")]
     Silent,
     #[error("{0}")]
@@ -95,56 +93,6 @@ pub(super) struct Connection {
     jobs: FuturesUnordered<BoxFuture<'static, Sequel>>,
 }
 
-struct Input {
-    socket: Reading,
-    buffer: BytesMut,
-    read_bytes: usize,
-    frame_limit: usize,
-}
-
-impl Input {
-    /// False at the end of the stream. The buffer grows with what has arrived, not with what a
-    /// frame announces.
-    async fn read(&mut self) -> io::Result<bool> {
-        if self.buffer.capacity() - self.buffer.len() < self.read_bytes / 2 {
-            self.buffer.reserve(self.read_bytes.max(self.buffer.len()));
-        }
-        let read = self.socket.read_buf(&mut self.buffer).await?;
-        self.read_bytes = (2 * read)
-            .max(self.read_bytes / 2)
-            .clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-        Ok(read > 0)
-    }
-
-    fn next_frame(&mut self) -> Result<Option<Frame>, FrameError> {
-        split_frame(&mut self.buffer, self.frame_limit)
-    }
-
-    fn release_idle_buffer(&mut self) {
-        if self.buffer.is_empty() {
-            (self.buffer, self.read_bytes) = (BytesMut::new(), MIN_READ_BYTES);
-        }
-    }
-
-    async fn connect(&mut self) -> Result<Option<CommandConnect>, Fault> {
-        loop {
-            match self.next_frame()?.map(|frame| frame.command) {
-                Some(Command::Connect(connect)) => return Ok(Some(connect)),
-                Some(other) => return Err(Fault::NotConnected(other.kind().as_str_name())),
-                None if self.read().await? => {}
-                None => return Ok(None),
-            }
-        }
-    }
-
-    /// Closing a socket that has unread input resets it, which can cost the client its last receipts.
-    async fn discard_until_closed(&mut self) {
-        while self.read().await.is_ok_and(|open| open) {
-            self.buffer.clear();
-        }
-    }
-}
-
 pub(super) async fn run(door: Arc<Door>, arrival: Arrival) {
     let mut stopping = door.stopping.clone();
     let opened = tokio::select! {
@@ -156,12 +104,7 @@ pub(super) async fn run(door: Arc<Door>, arrival: Arrival) {
     };
     let peer = Peer::new(&door);
     let (reading, mut writer) = transport::split(stream, peer.clone());
-    let mut input = Input {
-        socket: reading,
-        buffer: BytesMut::new(),
-        read_bytes: MIN_READ_BYTES,
-        frame_limit: door.broker.config().max_message_size as usize + FRAME_OVERHEAD_BYTES,
-    };
+    let mut input = Input::new(reading);
     let (outcome, stopped) = tokio::select! {
         biased;
         outcome = converse(&door, &peer, origin, &mut input) => (outcome, false),
@@ -180,6 +123,7 @@ pub(super) async fn run(door: Arc<Door>, arrival: Arrival) {
     }
     peer.end("the connection is closed");
     peer.outbox.close();
+    peer.pending.end_large_frame();
     if timeout(FAREWELL, &mut writer).await.is_err() {
         writer.abort();
     } else if stopped {
@@ -203,6 +147,7 @@ async fn converse(
     else {
         return Ok(());
     };
+    input.set_frame_limit(broker.config().max_message_size as usize + FRAME_OVERHEAD_BYTES);
     let mut connection = Connection::accept(door, peer, origin, connect)?;
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -211,10 +156,26 @@ async fn converse(
         let handled = connection.handle_frames(input);
         connection.pass_on_gathered();
         handled?;
+        if input.finish_large_frame() {
+            peer.pending.end_large_frame();
+        }
         let crowded = connection.jobs.len() >= MAX_JOBS;
         if crowded || peer.pending.must_pause() {
-            connection.pause().await;
+            let resumed = async {
+                if crowded {
+                    std::future::pending().await
+                } else {
+                    peer.pending.resumed().await
+                }
+            };
+            connection.pause(resumed, crowded).await;
             continue;
+        }
+        if let Some(bytes) = input.announced_large_frame() {
+            connection
+                .pause(peer.pending.admit_large_frame(bytes), false)
+                .await;
+            input.begin_large_frame(bytes);
         }
         tokio::select! {
             biased;
@@ -236,7 +197,6 @@ async fn converse(
                 if pinged {
                     peer.send(&CommandPing {});
                 }
-                input.release_idle_buffer();
                 connection.producers.sweep();
                 connection.consumers.sweep();
             }
@@ -289,15 +249,21 @@ impl Connection {
         })
     }
 
-    /// Waits, without reading, until some of the connection's own work has finished.
-    async fn pause(&mut self) {
+    /// Reads nothing until `resumed`, or with `for_a_job` until one of its jobs has finished.
+    async fn pause(&mut self, resumed: impl Future<Output = ()>, for_a_job: bool) {
         let peer = self.peer.clone();
-        let mut resumed = pin!(peer.pending.resumed());
+        let mut resumed = pin!(resumed);
         loop {
             peer.note_life();
             tokio::select! {
-                () = &mut resumed, if self.jobs.len() < MAX_JOBS => return,
-                Some(sequel) = self.jobs.next() => return sequel(self),
+                biased;
+                () = &mut resumed => return,
+                Some(sequel) = self.jobs.next() => {
+                    sequel(self);
+                    if for_a_job {
+                        return;
+                    }
+                }
                 () = tokio::time::sleep(PAUSED_PONG_INTERVAL) => peer.send(&CommandPong {}),
             }
         }

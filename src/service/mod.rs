@@ -5,6 +5,7 @@ mod connection;
 mod consumers;
 mod discovery;
 mod errors;
+mod input;
 mod listing;
 mod login;
 mod outbox;

@@ -2,13 +2,17 @@
 //!
 //! Entries are written from the buffers that the cache has, not copied per consumer. Topics send
 //! them only while there is room. Replies cannot wait like that, so a client that lets too many of
-//! them pile up unread is disconnected.
+//! them pile up unread is disconnected. So is one that reads nothing while the output of all
+//! connections together is at its limit, since it would hold up the others.
 
 use std::{
     io::{self, IoSlice},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{
+            AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
@@ -27,11 +31,17 @@ const ROOM_BYTES: usize = 1 << 20;
 /// Once all connections together have this much queued, each gets `SCARCE_ROOM_BYTES` only.
 const TOTAL_BYTES: usize = 64 << 20;
 const SCARCE_ROOM_BYTES: usize = 16 << 10;
+/// An entry is sent whole, however little room there is. At this total none is sent at all.
+const MAX_TOTAL_BYTES: usize = 160 << 20;
+/// How long a client may read nothing while that keeps others waiting.
+const MAX_STALL: Duration = Duration::from_secs(1);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 /// Copying a body this small costs less than giving the kernel another slice.
 const INLINE_BODY_BYTES: usize = 256;
-/// A body pins the whole buffer that it is part of. After this long unwritten, it is copied out.
+/// A body pins the whole buffer that it is part of. After this long unwritten, it is copied out,
+/// unless it is so large that it makes up much of that buffer.
 const STALL: Duration = Duration::from_millis(250);
+const LARGE_BODY_BYTES: usize = 512 << 10;
 /// The most that one `writev` takes on Linux.
 const MAX_SLICES: usize = 1024;
 /// An idle connection keeps no more buffer than this.
@@ -39,7 +49,34 @@ const IDLE_CAPACITY_BYTES: usize = 4 << 10;
 
 /// Bytes queued on all connections.
 #[derive(Default)]
-pub(super) struct Total(AtomicUsize);
+pub(super) struct Total {
+    bytes: AtomicUsize,
+    resumes: Mutex<Vec<Resume>>,
+}
+
+type Resume = Box<dyn FnOnce() + Send>;
+
+impl Total {
+    fn is_full(&self) -> bool {
+        self.bytes.load(SeqCst) >= MAX_TOTAL_BYTES
+    }
+
+    fn on_room(&self, resume: Resume) {
+        let mut resumes = self.resumes.lock();
+        if self.is_full() {
+            return resumes.push(resume);
+        }
+        drop(resumes);
+        resume();
+    }
+
+    fn release(&self, bytes: usize) {
+        if self.bytes.fetch_sub(bytes, SeqCst) >= MAX_TOTAL_BYTES && !self.is_full() {
+            let resumes = std::mem::take(&mut *self.resumes.lock());
+            resumes.into_iter().for_each(|resume| resume());
+        }
+    }
+}
 
 /// A sequence of frames.
 #[derive(Default)]
@@ -63,7 +100,13 @@ impl Frames {
     #[inline]
     pub fn entry(&mut self, command: &impl WireCommand, body: Bytes) {
         encode_frame(command, body.len(), &mut self.inline);
-        if self.copies_bodies || body.len() <= INLINE_BODY_BYTES {
+        self.body(body);
+    }
+
+    #[inline]
+    fn body(&mut self, body: Bytes) {
+        if body.len() <= INLINE_BODY_BYTES || (self.copies_bodies && body.len() < LARGE_BODY_BYTES)
+        {
             self.inline.extend_from_slice(&body);
         } else {
             self.body_bytes += body.len();
@@ -88,16 +131,20 @@ impl Frames {
         slices
     }
 
-    /// Lets go of the buffers that bodies pin, and pins none from now on.
+    /// Lets go of the buffers that small bodies pin, and pins none with them from now on.
     fn copy_bodies(&mut self) {
-        if !self.bodies.is_empty() {
-            let mut inline = Vec::with_capacity(self.len());
-            self.slices()
-                .iter()
-                .for_each(|it| inline.extend_from_slice(it));
-            (self.inline, self.bodies, self.body_bytes) = (inline, Vec::new(), 0);
+        let (inline, bodies) = (
+            std::mem::take(&mut self.inline),
+            std::mem::take(&mut self.bodies),
+        );
+        (self.body_bytes, self.copies_bodies) = (0, true);
+        let mut start = 0;
+        for (offset, body) in bodies {
+            self.inline.extend_from_slice(&inline[start..offset]);
+            self.body(body);
+            start = offset;
         }
-        self.copies_bodies = true;
+        self.inline.extend_from_slice(&inline[start..]);
     }
 
     fn clear(&mut self) {
@@ -113,7 +160,7 @@ impl Frames {
 #[derive(Default)]
 struct Queue {
     frames: Frames,
-    resumes: Vec<Box<dyn FnOnce() + Send>>,
+    resumes: Vec<Resume>,
     closed: bool,
 }
 
@@ -150,7 +197,7 @@ impl Outbox {
         fill(&mut queue.frames);
         let added = queue.frames.len() - before;
         self.bytes.fetch_add(added, Relaxed);
-        self.total.0.fetch_add(added, Relaxed);
+        self.total.bytes.fetch_add(added, SeqCst);
         drop(queue);
         if before == 0 {
             self.wake_writer.notify_one();
@@ -159,14 +206,14 @@ impl Outbox {
     }
 
     fn limit(&self) -> usize {
-        match self.total.0.load(Relaxed) {
+        match self.total.bytes.load(Relaxed) {
             ..TOTAL_BYTES => ROOM_BYTES,
             _ => SCARCE_ROOM_BYTES,
         }
     }
 
     pub fn room(&self) -> usize {
-        if self.queue.lock().closed {
+        if self.queue.lock().closed || self.total.is_full() {
             return 0;
         }
         self.limit().saturating_sub(self.bytes.load(Relaxed))
@@ -176,14 +223,23 @@ impl Outbox {
         self.bytes.load(Relaxed) <= self.limit() / 2
     }
 
-    pub fn on_room(&self, resume: Box<dyn FnOnce() + Send>) {
+    pub fn on_room(&self, resume: Resume) {
         let mut queue = self.queue.lock();
         if self.is_drained() && !queue.closed {
             drop(queue);
-            resume();
+            self.total.on_room(resume);
         } else {
             queue.resumes.push(resume);
         }
+    }
+
+    /// Frees what the writer will never write.
+    pub fn discard(&self) {
+        let mut queue = self.queue.lock();
+        (queue.frames, queue.closed) = (Frames::default(), true);
+        let bytes = self.bytes.swap(0, Relaxed);
+        drop(queue);
+        self.total.release(bytes);
     }
 
     /// Takes no more frames. The writer ends after those that are queued.
@@ -223,7 +279,19 @@ impl Outbox {
         }
         frames.copy_bodies();
         self.queue.lock().frames.copy_bodies();
-        self.write_from(frames, &mut done, socket).await
+        loop {
+            let before = done;
+            let write = self.write_from(frames, &mut done, socket);
+            if let Ok(outcome) = tokio::time::timeout(MAX_STALL, write).await {
+                return outcome;
+            }
+            if done == before
+                && self.total.is_full()
+                && self.bytes.load(Relaxed) > SCARCE_ROOM_BYTES
+            {
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
+        }
     }
 
     /// Keeps `done` up to date, so that it can be cancelled and called again.
@@ -246,7 +314,7 @@ impl Outbox {
             IoSlice::advance_slices(&mut rest, written);
             *done += written;
             self.bytes.fetch_sub(written, Relaxed);
-            self.total.0.fetch_sub(written, Relaxed);
+            self.total.release(written);
             if self.is_drained() {
                 let resumes = std::mem::take(&mut self.queue.lock().resumes);
                 resumes.into_iter().for_each(|resume| resume());
@@ -258,7 +326,7 @@ impl Outbox {
 
 impl Drop for Outbox {
     fn drop(&mut self) {
-        self.total.0.fetch_sub(*self.bytes.get_mut(), Relaxed);
+        self.total.release(*self.bytes.get_mut());
     }
 }
 
@@ -274,7 +342,8 @@ mod tests {
         let outbox = Arc::new(Outbox::new(Arc::default()));
         let buffer = Bytes::from_iter((0..ROOM_BYTES).map(|index| index as u8));
         let (mut expected, command) = (Vec::new(), CommandMessage::default());
-        for body in [buffer.slice(5..100), buffer.clone(), buffer.slice(7..9000)] {
+        let parts = (0..5).map(|part| buffer.slice(part..part + LARGE_BODY_BYTES / 2));
+        for body in parts.chain([buffer.slice(5..100), vec![1; LARGE_BODY_BYTES].into()]) {
             encode_frame(&command, body.len(), &mut expected);
             expected.extend_from_slice(&body);
             assert!(outbox.push(|frames| frames.entry(&command, body)));
@@ -293,6 +362,24 @@ mod tests {
         assert!(received == expected && resumed.try_recv().is_ok());
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn at_the_total_limit_a_stalled_client_makes_way_for_the_others() {
+        let total = Arc::new(Total::default());
+        let (stalled, healthy) = (Outbox::new(total.clone()), Outbox::new(total));
+        let body = Bytes::from(vec![0; MAX_TOTAL_BYTES / 8]);
+        for _ in 0..9 {
+            assert!(stalled.push(|frames| frames.entry(&CommandMessage::default(), body.clone())));
+        }
+        let (resume, mut resumed) = oneshot::channel();
+        assert_eq!(healthy.room(), 0);
+        healthy.on_room(Box::new(|| resume.send(()).unwrap()));
+        let (socket, _client) = tokio::io::duplex(1000);
+        let error = stalled.write_to(socket).await.unwrap_err();
+        assert!(error.kind() == io::ErrorKind::OutOfMemory && resumed.try_recv().is_err());
+        stalled.discard();
+        assert!(resumed.try_recv().is_ok() && healthy.room() == ROOM_BYTES && body.is_unique());
+    }
+
     #[test]
     fn unread_replies_are_limited() {
         let total = Arc::new(Total::default());
@@ -304,6 +391,6 @@ mod tests {
         let taken = (0..100).take_while(|_| outbox.push(|frames| frames.reply(&reply)));
         assert_eq!(taken.count(), MAX_REPLY_BYTES >> 20);
         drop(outbox);
-        assert_eq!(total.0.load(Relaxed), 0);
+        assert_eq!(total.bytes.load(Relaxed), 0);
     }
 }

@@ -1,6 +1,7 @@
 //! The side of a connection that topics and replies share with the connection's own task.
 
 use std::{
+    io,
     sync::{
         Arc,
         atomic::{AtomicI32, AtomicU64, Ordering::Relaxed},
@@ -8,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Notify, watch};
+use tokio::{
+    io::AsyncWrite,
+    sync::{Notify, watch},
+};
 
 use super::{
     Door, errors,
@@ -106,6 +110,19 @@ impl Peer {
 
     pub fn plain_reply(self: &Arc<Self>, request_id: u64) -> Reply<()> {
         self.reply(move |peer, outcome| peer.answer(request_id, outcome))
+    }
+
+    /// Writes the outbox until it is closed or the socket fails.
+    pub async fn write_to(&self, socket: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let outcome = self.outbox.write_to(socket).await;
+        if outcome
+            .as_ref()
+            .is_err_and(|it| it.kind() == io::ErrorKind::OutOfMemory)
+        {
+            self.end("the client reads nothing, and others need the memory that its messages take");
+        }
+        self.outbox.discard();
+        outcome
     }
 
     pub fn note_life(&self) {

@@ -2,13 +2,17 @@
 //!
 //! A connection that has too many stops reading until its own requests finish. They wait only for
 //! storage, never for another frame from the client, so a pause always ends.
+//!
+//! Every connection may have something pending, however full the budget is. So that this stays
+//! small, a large frame waits for room before it is read.
 
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::broker::link::Hold;
 
@@ -19,12 +23,19 @@ const CONNECTION_LIMIT_BYTES: usize = 16 << 20;
 pub(super) struct Total {
     bytes: AtomicUsize,
     limit: usize,
+    /// Kibibytes of large frames, from before they are read until they are finished.
+    large_frames: Arc<Semaphore>,
 }
 
 impl Total {
     pub fn new(limit: usize) -> Self {
         let bytes = AtomicUsize::new(0);
-        Self { bytes, limit }
+        let large_frames = Arc::new(Semaphore::new(limit.div_ceil(1024)));
+        Self {
+            bytes,
+            limit,
+            large_frames,
+        }
     }
 }
 
@@ -32,6 +43,8 @@ pub(super) struct Pending {
     total: Arc<Total>,
     bytes: AtomicUsize,
     released: Notify,
+    /// The room for the large frame that is being read. Its request takes it over.
+    admission: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 struct Charge(Arc<Pending>, usize);
@@ -42,13 +55,30 @@ impl Pending {
             total,
             bytes: AtomicUsize::new(0),
             released: Notify::new(),
+            admission: Mutex::new(None),
         })
     }
 
     pub fn hold(self: &Arc<Self>, bytes: usize) -> Hold {
         self.bytes.fetch_add(bytes, SeqCst);
         self.total.bytes.fetch_add(bytes, SeqCst);
-        Box::new(Charge(self.clone(), bytes))
+        Box::new((Charge(self.clone(), bytes), self.admission.lock().take()))
+    }
+
+    pub async fn admit_large_frame(&self, bytes: usize) {
+        let wanted = bytes.min(self.total.limit).div_ceil(1024) as u32;
+        let permit = self
+            .total
+            .large_frames
+            .clone()
+            .acquire_many_owned(wanted)
+            .await;
+        *self.admission.lock() = permit.ok();
+    }
+
+    /// Gives back the room of a large frame that led to no request.
+    pub fn end_large_frame(&self) {
+        self.admission.lock().take();
     }
 
     pub fn must_pause(&self) -> bool {
@@ -78,6 +108,19 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+
+    #[test]
+    fn a_large_frame_waits_until_earlier_ones_are_finished() {
+        let total = Arc::new(Total::new(8 << 20));
+        let (first, second) = (Pending::new(total.clone()), Pending::new(total));
+        assert!(first.admit_large_frame(5 << 20).now_or_never().is_some());
+        let request = first.hold(5 << 20);
+        first.end_large_frame();
+        let mut admitted = Box::pin(second.admit_large_frame(20 << 20));
+        assert!((&mut admitted).now_or_never().is_none());
+        drop(request);
+        assert!(admitted.now_or_never().is_some());
+    }
 
     #[test]
     fn a_full_budget_pauses_only_connections_with_requests_of_their_own() {

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::BytesMut;
+use bytes::BufMut;
 use tokio::{
     io::{AsyncReadExt, AsyncWrite, ReadHalf},
     net::{TcpStream, tcp::OwnedReadHalf},
@@ -24,7 +24,15 @@ pub(super) enum Reading {
 }
 
 impl Reading {
-    pub async fn read_buf(&mut self, buffer: &mut BytesMut) -> io::Result<usize> {
+    /// Waits for input without a buffer. TLS has one of its own, and hands over little at a time.
+    pub async fn ready(&self) -> io::Result<()> {
+        match self {
+            Self::Plain(socket) => socket.readable().await,
+            Self::Tls(_) => Ok(()),
+        }
+    }
+
+    pub async fn read_buf(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
         match self {
             Self::Plain(socket) => socket.read_buf(buffer).await,
             Self::Tls(socket) => socket.read_buf(buffer).await,
@@ -37,13 +45,13 @@ pub(super) fn split(stream: Stream, peer: Arc<Peer>) -> (Reading, JoinHandle<io:
     match stream {
         Stream::Plain(socket) => {
             let (reading, writing) = socket.into_split();
-            let write = async move { peer.outbox.write_to(writing).await };
+            let write = async move { peer.write_to(writing).await };
             (Reading::Plain(reading), tokio::spawn(write))
         }
         Stream::Tls(socket) => {
             let (reading, inner) = tokio::io::split(socket);
             let writing = WriteThrough { inner, taken: None };
-            let write = async move { peer.outbox.write_to(writing).await };
+            let write = async move { peer.write_to(writing).await };
             (Reading::Tls(reading), tokio::spawn(write))
         }
     }
