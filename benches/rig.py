@@ -143,15 +143,20 @@ class Rig:
 
     @contextlib.contextmanager
     def geminga(self) -> Iterator[Broker]:
+        with scratch(self.folder) as folder, self.geminga_in(folder) as broker:
+            yield broker
+
+    @contextlib.contextmanager
+    def geminga_in(self, folder: Path) -> Iterator[Broker]:
+        """It is killed on leaving, and its data stays."""
         settings = ["brokerServicePort=0", "webServicePort=0", *self.settings]
         command = [str(self.binary), *(f"--set={setting}" for setting in settings)]
-        with scratch(self.folder) as folder:
-            started = time.perf_counter()
-            with spawned(command, folder) as process:
-                url = await_line(process, r"ready.*(pulsar://\S+:\d+)")[1]
-                ready_seconds = time.perf_counter() - started
-                relay_output(process)
-                yield Broker(process.pid, url, ready_seconds)
+        started = time.perf_counter()
+        with spawned(command, folder) as process:
+            url = await_line(process, r"ready.*?(pulsar://\S+:\d+)")[1]
+            ready_seconds = time.perf_counter() - started
+            relay_output(process)
+            yield Broker(process.pid, url, ready_seconds)
 
     @contextlib.contextmanager
     def pulsar_lite(self) -> Iterator[Broker]:

@@ -9,6 +9,7 @@ a measurement fails. Needs Linux, unshare and pip.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import shutil
 import signal
@@ -109,13 +110,55 @@ def backlog(bench: Rig, scale: float) -> Sample:
         yield "Peak resident, MB", broker.megabytes("VmHWM")
 
 
+def large_messages(bench: Rig, scale: float) -> Sample:
+    """Each client has a topic and a connection of its own, and no consumer reads."""
+    topics = [f"--topic large-{index}" for index in range(scaled(120, scale))]
+    with bench.geminga() as broker, contextlib.ExitStack() as running:
+
+        def start(arguments: str) -> subprocess.Popen[str]:
+            command = bench.perf_command(broker, arguments)
+            return running.enter_context(rig.spawned(command, bench.folder))
+
+        for consumer in [start(f"consume {topic}") for topic in topics]:
+            rig.await_line(consumer, "received")
+            consumer.send_signal(signal.SIGSTOP)
+        producers = [start(f"produce --size 5000000 --count 3 {topic}") for topic in topics]
+        if any(producer.wait(rig.LOAD_SECONDS) for producer in producers):
+            raise BenchError("a producer of large messages has failed")
+        yield "Peak resident with 5 MB messages, MB", broker.megabytes("VmHWM")
+
+
+def delayed(bench: Rig, scale: float) -> Sample:
+    shared = "--subscription-type shared --size 24"
+
+    def probe(broker: Broker, when: str) -> Sample:
+        started = time.perf_counter()
+        bench.perf(broker, f"both {shared} --count 1")
+        yield f"A plain message's round trip {when}, ms", 1e3 * (time.perf_counter() - started)
+
+    with rig.scratch(bench.folder) as folder:
+        with bench.geminga_in(folder) as broker:
+            bench.perf(broker, f"both {shared} --count 1")
+            count = scaled(10_000_000, scale)
+            bench.perf(broker, f"produce --size 24 --delay 12h --in-flight 20000 --count {count}")
+            yield from probe(broker, "behind the delayed ones")
+            peak = broker.megabytes("VmHWM")
+        with bench.geminga_in(folder) as broker:
+            yield from probe(broker, "after SIGKILL")
+            yield "Peak resident with delayed messages, MB", max(peak, broker.megabytes("VmHWM"))
+
+
 ROWS: dict[str, list[Side]] = {
     "pipelined": [geminga_pipelined, lite_pipelined],
     "batched": [geminga_batched, disk_bandwidth],
     "latency": [geminga_single, disk_latency],
     "startup": [startup],
     "backlog": [backlog],
+    "large": [large_messages],
+    "delayed": [delayed],
 }
+# A peak needs no median, and these rows are the slowest.
+SINGLE_ROUND_ROWS = {"backlog", "large", "delayed"}
 
 
 @dataclass
@@ -152,6 +195,15 @@ TARGETS = [
     Target("Time to ready, ms", "Time to ready, ms", None, at_most=200),
     Target("Idle resident, MB", "Idle resident, MB", None, at_most=30),
     Target("Peak resident under a backlog, MB", "Peak resident, MB", None, at_most=512),
+    Target(
+        "The same with 5 MB messages", "Peak resident with 5 MB messages, MB", None, at_most=512
+    ),
+    Target(
+        "The same with 10 million delayed",
+        "Peak resident with delayed messages, MB",
+        None,
+        at_most=256,
+    ),
 ]
 
 
@@ -163,8 +215,7 @@ def measure(bench: Rig, rows: list[str], rounds: int, scale: float) -> dict[str,
     figures: dict[str, list[float]] = defaultdict(list)
     for index in range(rounds):
         for row in rows:
-            # A peak needs no median, and this row is the slowest.
-            if row == "backlog" and index < rounds - 1:
+            if row in SINGLE_ROUND_ROWS and index < rounds - 1:
                 continue
             # The sides take turns to go first.
             for side in ROWS[row][:: -1 if index % 2 else 1]:

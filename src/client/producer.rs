@@ -25,6 +25,8 @@ pub struct Producer<T> {
     turn: usize,
     /// Read once for all the entries between two exchanges.
     publish_time_ms: Option<u64>,
+    /// How long after their publish time the next entries are to be delivered.
+    pub delay_ms: Option<u64>,
 }
 
 struct Partition<T> {
@@ -67,6 +69,7 @@ impl<T> Producer<T> {
             partitions,
             turn: 0,
             publish_time_ms: None,
+            delay_ms: None,
         })
     }
 
@@ -107,6 +110,7 @@ impl<T> Producer<T> {
             .publish_time_ms
             .get_or_insert_with(|| SystemClock.now_ms());
         metadata.publish_time = *now;
+        metadata.deliver_at_time = self.delay_ms.map(|delay| (*now + delay).cast_signed());
         connection.queue_send(&send, metadata, payload);
         partition.unconfirmed.push_back((sequence_id, token));
         self.turn = (self.turn + 1) % self.partitions.len();

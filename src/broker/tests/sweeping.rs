@@ -3,6 +3,7 @@ use std::future::poll_fn;
 use serde_json::json;
 
 use super::*;
+use crate::managed_ledger::RetentionLimits;
 use crate::{
     bookie::BookieState,
     clock::Now,
@@ -19,7 +20,17 @@ pub async fn restarted_with(store: &Arc<Store>, topics: &[&str], config: Config)
             broker.add_subscription(topic, "s").await.unwrap();
             broker.unload(&name(topic), false).await.unwrap();
         }
-        let (mut log, _) = broker.logs().open(&name(topic)).await.unwrap();
+        let (mut log, _) = broker
+            .logs()
+            .open(
+                &name(topic),
+                RetentionLimits {
+                    time: None,
+                    bytes: None,
+                },
+            )
+            .await
+            .unwrap();
         log.append([new_entry(&body("k", None, 0, b"x"))]);
         while !log.is_settled() {
             poll_fn(|cx| log.poll_event(cx, Now::read(&**broker.clock()))).await;

@@ -77,6 +77,9 @@ pub struct Sending {
     /// Without it, as many as the broker takes.
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pub rate: Option<u32>,
+    /// Have each entry delivered after a random time between this and twice this.
+    #[arg(long, value_parser = duration)]
+    pub delay: Option<Duration>,
 }
 
 #[derive(Args)]

@@ -87,6 +87,8 @@ pub async fn send(
                 due_ns,
             };
             let token = Sent { messages, due_ns };
+            let delay_ms = options.delay.map(|delay| delay.as_millis() as u64);
+            producer.delay_ms = delay_ms.map(|ms| fastrand::u64(ms..=2 * ms));
             if batch_size == 1 {
                 label(first).write(&mut payload);
                 producer.send(&payload, token)?;
