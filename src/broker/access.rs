@@ -68,6 +68,10 @@ struct AuthPolicies {
 
 impl AuthPolicies {
     fn of(namespace: &NamespaceName, policies: &Policies) -> Result<Self, BrokerError> {
+        Self::parse(policies).map_err(|error| damaged(&namespace_path(namespace), error))
+    }
+
+    fn parse(policies: &Policies) -> serde_json::Result<Self> {
         let Some(mut stored) = policies.get(KEY).filter(|it| !it.is_null()).cloned() else {
             return Ok(Self::default());
         };
@@ -75,7 +79,7 @@ impl AuthPolicies {
         if let Some(fields) = stored.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
-        serde_json::from_value(stored).map_err(|error| damaged(&namespace_path(namespace), error))
+        serde_json::from_value(stored)
     }
 
     /// The namespace's grants, the topic's, and those of the partitioned topic that it is part of.
@@ -95,6 +99,19 @@ impl AuthPolicies {
         let roles = self.subscription_auth_roles.get(subscription.as_str());
         roles.is_none_or(|roles| roles.is_empty() || roles.contains(role))
     }
+}
+
+/// Moves the grants in a request for a new namespace into its policies.
+pub fn take_grants(request: &mut Policies, policies: &mut Policies) -> Result<(), BrokerError> {
+    let invalid = |why| BrokerError::Invalid(format!("{KEY} is not valid: {why}"));
+    let auth = AuthPolicies::parse(request).map_err(|error| invalid(error.to_string()))?;
+    if let Some(field) = auth.other.keys().next() {
+        return Err(invalid(format!("there is no field {field:?}")));
+    }
+    if request.remove(KEY).is_some() {
+        policies.insert(KEY.to_owned(), json!(auth));
+    }
+    Ok(())
 }
 
 fn found<T>(outcome: Result<T, BrokerError>) -> Result<Option<T>, BrokerError> {

@@ -46,7 +46,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-pub use access::{Access, Action, Grants};
+pub use access::{Access, Action, Grants, take_grants};
 pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;

@@ -244,3 +244,26 @@ fn grants_and_policies_that_are_written_at_once_all_last() {
     assert_eq!(grants.unwrap().len(), 14);
     assert_eq!(policies["message_ttl_in_seconds"], 77);
 }
+
+#[test]
+fn a_new_namespace_may_bring_its_grants() {
+    let broker = furnished();
+    let create = |auth: Value| {
+        let body = json!({ "auth_policies": auth }).to_string();
+        http_as(&broker, "admin", "PUT /admin/v2/namespaces/a/new", &body).0
+    };
+    assert_eq!(create(json!({"namespace_auth": {"x": ["fly"]}})), 412);
+    assert_eq!(create(json!({"namespaceAuth": {}})), 412);
+    let auth = json!({
+        "namespace_auth": {"x": ["consume"], "y": ["consume"]},
+        "destination_auth": null,
+        "subscription_auth_roles": {"s": ["x"]},
+    });
+    assert_eq!(create(auth), 204);
+    assert!(may_look_up(&broker, "y", "a/new/t") && !may_look_up(&broker, "z", "a/new/t"));
+    let request = "PUT /admin/v2/persistent/a/new/t/subscription/s";
+    assert_eq!(
+        ["x", "y"].map(|role| http_as(&broker, role, request, "").0),
+        [204, 403]
+    );
+}

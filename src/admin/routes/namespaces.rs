@@ -12,7 +12,7 @@ use crate::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, NamespacePath, Options, TenantPath},
     },
-    broker::{Broker, NamespaceSpec, Policies},
+    broker::{Broker, NamespaceSpec, Policies, take_grants},
     policy::{Layers, POLICIES, PolicyError},
 };
 
@@ -83,7 +83,8 @@ async fn create(
     Body(body): Body<NewNamespace>,
 ) -> Done {
     let mut body = body.unwrap_or_default();
-    let policies = take_declared(&mut body.other)?;
+    let mut policies = take_declared(&mut body.other)?;
+    take_grants(&mut body.other, &mut policies)?;
     body.other.retain(|key, value| !is_unset(key, value));
     if !body.other.is_empty() {
         let keys = Vec::from_iter(body.other.keys().cloned()).join(", ");
