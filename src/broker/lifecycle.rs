@@ -108,6 +108,7 @@ impl Broker {
             self.store_non_persistent(name).await?;
         }
         self.0.topics.lock().promises.remove(name);
+        self.note_use(name);
         Ok(())
     }
 

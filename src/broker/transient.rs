@@ -130,6 +130,10 @@ impl Broker {
             outcome => outcome?,
         }
         self.0.topics.lock().transient.unused.remove(&name);
+        // It may have been given a record meanwhile, and then stays.
+        if self.non_persistent_exists(&name).await? {
+            return Ok(());
+        }
         self.delete_schemas(&name).await
     }
 }

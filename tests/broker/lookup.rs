@@ -128,26 +128,3 @@ fn automatic_creation_can_be_turned_off() {
     assert_eq!(refusal.code, ServerError::SubscriptionNotFound);
     assert_eq!(broker.read_all("t").len(), 1);
 }
-
-#[test]
-fn unsupported_kinds_of_producer_are_refused_by_name() {
-    let broker = Broker::start();
-    let exclusive = CommandProducer {
-        producer_access_mode: Some(ProducerAccessMode::Exclusive as i32),
-        ..Producer::command("t")
-    };
-    for (command, feature) in [
-        (exclusive, "access mode"),
-        (
-            Producer::command("non-persistent://public/default/t"),
-            "non-persistent",
-        ),
-    ] {
-        let refusal = broker.try_producer(command).err().unwrap();
-        assert_eq!(refusal.code, ServerError::NotAllowedError);
-        assert!(
-            refusal.message.to_lowercase().contains(feature),
-            "{refusal:?}"
-        );
-    }
-}

@@ -12,7 +12,11 @@ async fn light_topics(broker: &Broker) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn only_a_non_persistent_topic_that_a_client_created_goes_when_unused() {
     let store = Store::empty();
-    let broker = store.start().await;
+    let config = Config {
+        delete_inactive_topics_enabled: false,
+        ..Config::default()
+    };
+    let broker = store.try_start(config, PORTS).await.unwrap();
     let [asked, used] = ["asked", "used"].map(|local| name(&format!("{LIGHT}/{local}")));
     broker.create_topic(asked.clone()).await.unwrap();
     broker
@@ -88,4 +92,13 @@ async fn a_legacy_namespace_never_shares_its_paths_with_a_current_one() {
         pass(1).await;
         assert!(store.is_empty("/managed-ledgers").await && store.is_empty(INTENTS).await);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_was_never_loaded_becomes_inactive_too() {
+    let broker = Store::empty().start().await;
+    pass(5).await;
+    broker.create_topic(name("t")).await.unwrap();
+    pass(300).await;
+    assert!(broker.listed().await.is_empty());
 }

@@ -6,6 +6,15 @@ use tokio::time::timeout;
 use super::*;
 use crate::broker::{TopicPattern, TopicWatch};
 
+/// Only the test deletes topics.
+async fn start(store: &Arc<Store>) -> Broker {
+    let config = Config {
+        delete_inactive_topics_enabled: false,
+        ..Config::default()
+    };
+    store.try_start(config, PORTS).await.unwrap()
+}
+
 async fn watch(broker: &Broker) -> TopicWatch {
     let pattern = TopicPattern::new("public/default/t.*", broker.config()).unwrap();
     let watch = broker.watch_topics(namespace("public/default"), pattern);
@@ -25,7 +34,7 @@ async fn follow(mut watch: TopicWatch) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_starts_among_racing_changes_misses_and_repeats_none() {
     let store = Store::empty();
-    let broker = &store.start().await;
+    let broker = &start(&store).await;
     let mut seen = BTreeSet::new();
     for _ in 0..20 {
         let changes = Vec::from_iter((0..20).map(|_| {
@@ -56,7 +65,7 @@ async fn a_watch_that_starts_among_racing_changes_misses_and_repeats_none() {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_falls_far_behind_catches_up() {
-    let broker = Store::empty().start().await;
+    let broker = start(&Store::empty()).await;
     broker.create_topic(name("t")).await.unwrap();
     let behind = watch(&broker).await;
     broker.delete_topic(name("t"), false, true).await.unwrap();
