@@ -7,7 +7,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     Broker, BrokerError, TopicKind,
@@ -26,6 +26,8 @@ use crate::{
 const VISITS_AT_ONCE: usize = 4;
 /// Keeps visits out of the way of a start, and of the clients that a topic is loaded for.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// A loaded topic that takes longer to report is busy, and so not inactive.
+const REPORT_TIME: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 /// Any later time is taken as this far off.
 const HORIZON: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -63,6 +65,20 @@ fn is_inactive(rule: Inactivity, upkeep: &Upkeep) -> bool {
         InactiveMode::SubscriptionsCaughtUp => !upkeep.has_backlog,
     };
     unneeded && upkeep.unused_since_ms.is_some() && !upkeep.retains_entries
+}
+
+/// A report waits until the topic has stored everything, which a busy one may never have, and the
+/// caller holds locks. So a topic that is plainly active is not asked, and reads as having clients.
+async fn ask_loaded(topic: &Topic, rule: Inactivity) -> Result<Upkeep, BrokerError> {
+    let stats = topic.stats().await?;
+    let any_counts = rule.mode == InactiveMode::NoSubscriptions;
+    let mut subscriptions = stats.subscriptions.values();
+    if !stats.producers.is_empty() || subscriptions.any(|it| any_counts || !it.consumers.is_empty())
+    {
+        return Ok(Upkeep::default());
+    }
+    let report = timeout(REPORT_TIME, topic.upkeep()).await;
+    report.unwrap_or(Ok(Upkeep::default()))
 }
 
 /// How much longer a loaded topic must go without clients.
@@ -178,7 +194,7 @@ impl Broker {
         let Some(rule) = rule else {
             return Ok(false);
         };
-        let (upkeep, now) = (topic.upkeep().await?, Now::read(&**self.clock()));
+        let (upkeep, now) = (ask_loaded(&topic, rule).await?, Now::read(&**self.clock()));
         self.0
             .policies
             .change(|it| it.plan(log, now.instant + frequency));
@@ -319,7 +335,7 @@ impl Broker {
         }
         for log in &used {
             if let Some(loaded) = self.if_loaded(log) {
-                let (upkeep, now) = (loaded.upkeep().await?, Now::read(&**self.clock()));
+                let (upkeep, now) = (ask_loaded(&loaded, rule).await?, Now::read(&**self.clock()));
                 if !is_inactive(rule, &upkeep) || !time_left(rule, &upkeep, now).is_zero() {
                     self.note_use(log);
                     return Ok(());
