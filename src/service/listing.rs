@@ -141,7 +141,11 @@ async fn list(
         .as_deref()
         .filter(|it| !it.is_empty());
     let pattern = pattern.and_then(|it| TopicPattern::new(it, broker.config()).ok());
-    let mut topics = broker.topics_in(&namespace, domains).await?;
+    // A pattern subscription may be made before its namespace is.
+    let mut topics = match broker.topics_in(&namespace, domains).await {
+        Err(BrokerError::NotFound(_)) => Vec::new(),
+        topics => topics?,
+    };
     topics.retain(|name| !name.is_system() && pattern.as_ref().is_none_or(|it| it.matches(name)));
     let (topics, hash) = spelled(&topics);
     let changed = request.topics_hash.as_ref() != Some(&hash);
