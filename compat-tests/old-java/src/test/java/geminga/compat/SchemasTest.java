@@ -3,6 +3,7 @@ package geminga.compat;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
+import java.util.concurrent.Callable;
 import org.apache.pulsar.client.api.Consumer;
 import org.apache.pulsar.client.api.PulsarClientException;
 import org.apache.pulsar.client.api.Schema;
@@ -17,7 +18,7 @@ class SchemasTest extends OldClient {
   @Test
   void avroRecordArrivesAndItsSchemaIsRegistered() throws Exception {
     publishOrder();
-    assertEquals("tea", next(subscribe(Schema.AVRO(Order.class))::receive).getValue().item);
+    assertEquals("tea", despiteTheClientsRace(() -> next(subscribe(Schema.AVRO(Order.class))::receive).getValue().item));
     var registered = Broker.http("GET", "/admin/v2/schemas/public/default/" + name + "/schema", "");
     assertEquals("AVRO", registered.required("type").asText());
   }
@@ -25,13 +26,14 @@ class SchemasTest extends OldClient {
   @Test
   void autoConsumeFetchesTheSchema() throws Exception {
     publishOrder();
-    assertEquals("tea", next(subscribe(Schema.AUTO_CONSUME())::receive).getValue().getField("item"));
+    assertEquals("tea", despiteTheClientsRace(this::itemByAutoConsume));
   }
 
   @Test
   void autoConsumeFetchesTheSchemaOverHttp() throws Exception {
     connect(Broker.WEB_URL);
-    autoConsumeFetchesTheSchema();
+    publishOrder();
+    assertEquals("tea", itemByAutoConsume());
   }
 
   @Test
@@ -44,6 +46,27 @@ class SchemasTest extends OldClient {
 
   private void publishOrder() throws Exception {
     client.newProducer(Schema.AVRO(Order.class)).topic(topic).create().send(new Order());
+  }
+
+  private Object itemByAutoConsume() throws Exception {
+    return next(subscribe(Schema.AUTO_CONSUME())::receive).getValue().getField("item");
+  }
+
+  /**
+   * This client recycles the answer to GET_SCHEMA as soon as it has arrived, so a calling thread that
+   * is slower than the broker reads an empty schema.
+   */
+  private Object despiteTheClientsRace(Callable<Object> read) throws Exception {
+    for (int attempt = 1; ; attempt++) {
+      try {
+        return read.call();
+      } catch (PulsarClientException | RuntimeException error) {
+        if (attempt == 20) {
+          throw error;
+        }
+        connect(Broker.SERVICE_URL);
+      }
+    }
   }
 
   private <T> Consumer<T> subscribe(Schema<T> schema) throws Exception {
