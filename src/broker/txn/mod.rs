@@ -6,6 +6,8 @@
 
 mod life;
 mod record;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},

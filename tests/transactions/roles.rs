@@ -1,0 +1,69 @@
+//! A transaction belongs to the role that opened it, and reaches only as far as that role's rights.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jsonwebtoken::{EncodingKey, Header};
+
+use crate::{
+    client::*,
+    support::{
+        proto::{CommandConnect, ServerError::*, base_command::Type},
+        *,
+    },
+};
+
+const SECRET: [u8; 32] = [7; 32];
+
+fn as_role(broker: &Broker, role: &str) -> Coordinator {
+    let claims = serde_json::json!({ "sub": role });
+    let token = jsonwebtoken::encode(
+        &Header::default(),
+        &claims,
+        &EncodingKey::from_secret(&SECRET),
+    );
+    let mut connection = Connection::open(broker.address);
+    connection.send(CommandConnect {
+        protocol_version: Some(21),
+        auth_method_name: Some("token".into()),
+        auth_data: Some(token.unwrap().into()),
+        ..Default::default()
+    });
+    connection.take(Type::Connected);
+    Coordinator(connection)
+}
+
+#[test]
+fn only_the_owner_uses_a_transaction_and_only_within_its_rights() {
+    let mut broker = enabled()
+        .set("authenticationEnabled", true)
+        .set(
+            "authenticationProviders",
+            "org.apache.pulsar.broker.authentication.AuthenticationProviderToken",
+        )
+        .set(
+            "tokenSecretKey",
+            format!("data:;base64,{}", STANDARD.encode(SECRET)),
+        )
+        .set("authorizationEnabled", true)
+        .set("anonymousUserRole", "operator")
+        .set("superUserRoles", "operator")
+        .start();
+    for role in ["owner", "other"] {
+        let path = format!("/admin/v2/namespaces/public/default/permissions/{role}");
+        broker.post(&path, r#"["produce"]"#).expect(204);
+    }
+    let txn = as_role(&broker, "owner").begin(&["t"]);
+    broker.crash_and_restart();
+    let (mut owner, mut other) = (as_role(&broker, "owner"), as_role(&broker, "other"));
+    assert_eq!(other.add_topic(txn, "t"), Err(TransactionNotFound));
+    assert_eq!(other.abort(txn), Err(TransactionNotFound));
+    assert_eq!(
+        owner.add_subscription(txn, "t", "s"),
+        Err(AuthorizationError)
+    );
+    assert_eq!(
+        owner.add_topic(txn, "persistent://pulsar/system/t"),
+        Err(AuthorizationError)
+    );
+    owner.commit(txn).unwrap();
+    assert_eq!(other.commit(txn), Err(TransactionNotFound));
+}
