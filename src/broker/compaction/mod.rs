@@ -84,8 +84,7 @@ impl Stored for Entry {
     }
 
     fn broker_time_ms(&self) -> u64 {
-        self.stamp()
-            .map_or(self.publish_time_ms(), |stamp| stamp.broker_time_ms)
+        self.broker_time_ms()
     }
 
     fn body(&self) -> &[u8] {
