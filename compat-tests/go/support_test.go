@@ -4,6 +4,7 @@
 package compat
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -34,36 +35,65 @@ var (
 	serviceURL = os.Getenv("COMPAT_SERVICE_URL")
 	webURL     = os.Getenv("COMPAT_WEB_URL")
 	controlURL = os.Getenv("COMPAT_CONTROL_URL")
+	secrets    = os.Getenv("COMPAT_SECRETS")
 	// A kept connection would be dead after a restart.
 	web = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+)
+
+// The client's defaults.
+var (
+	plainProducer = pulsar.ProducerOptions{}
+	plainConsumer = pulsar.ConsumerOptions{}
 )
 
 // A scenario is a client and a topic that no other test uses, with assertions that end the test.
 type scenario struct {
 	*require.Assertions
-	t      *testing.T
-	client pulsar.Client
-	path   string
-	topic  string
+	t         *testing.T
+	client    pulsar.Client
+	name      string
+	namespace string
+	topic     string
+	// Where the admin API is, and the token that it needs, if any.
+	webURL, token string
 }
 
 // A source is a consumer's Receive or a reader's Next.
 type source func(context.Context) (pulsar.Message, error)
 
 func begin(t *testing.T) *scenario {
-	path := fmt.Sprintf("public/default/go-%s-%08x", t.Name(), rand.Uint32())
-	s := &scenario{Assertions: require.New(t), t: t, path: path, topic: "persistent://" + path}
+	s := unconnected(t)
 	s.client = s.connect(serviceURL)
 	return s
 }
 
+func unconnected(t *testing.T) *scenario {
+	s := &scenario{Assertions: require.New(t), t: t, namespace: "public/default", webURL: webURL}
+	s.name = fmt.Sprintf("go-%s-%08x", t.Name(), rand.Uint32())
+	s.topic = "persistent://" + s.namespace + "/" + s.name
+	return s
+}
+
+// ownNamespace moves to a topic in a new namespace, whose policies touch no other test.
+func (s *scenario) ownNamespace() {
+	s.namespace = "public/" + s.name
+	s.topic = "persistent://" + s.namespace + "/topic"
+	s.rest(http.MethodPut, "namespaces/"+s.namespace, `{"replication_clusters": ["standalone"]}`, nil)
+}
+
+func (s *scenario) policy(method, route, body string) {
+	s.rest(method, "namespaces/"+s.namespace+"/"+route, body, nil)
+}
+
 func (s *scenario) connect(url string) pulsar.Client {
+	return s.newClient(pulsar.ClientOptions{URL: url})
+}
+
+func (s *scenario) newClient(options pulsar.ClientOptions) pulsar.Client {
 	warnings := slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})
-	client, err := pulsar.NewClient(pulsar.ClientOptions{
-		URL:              url,
-		OperationTimeout: patience,
-		Logger:           log.NewLoggerWithSlog(slog.New(warnings)),
-	})
+	options.Logger = log.NewLoggerWithSlog(slog.New(warnings))
+	options.OperationTimeout = cmp.Or(options.OperationTimeout, patience)
+	client, err := pulsar.NewClient(options)
 	s.NoError(err)
 	s.t.Cleanup(client.Close)
 	return client
@@ -137,7 +167,11 @@ func (s *scenario) partition(count int) (names []string) {
 }
 
 func (s *scenario) admin(method, route, body string, answer any) {
-	data, err := call(method, webURL+"/admin/v2/persistent/"+s.path+"/"+route, body)
+	s.rest(method, strings.Replace(s.topic, "://", "/", 1)+"/"+route, body, answer)
+}
+
+func (s *scenario) rest(method, route, body string, answer any) {
+	data, err := call(method, s.webURL+"/admin/v2/"+route, body, s.token)
 	s.NoError(err)
 	if answer != nil {
 		s.NoError(json.Unmarshal(data, answer))
@@ -150,15 +184,50 @@ func (s *scenario) subscriptions() (names []string) {
 }
 
 type subscriptionStats struct {
-	MsgBacklog int
-	Consumers  []struct{ AvailablePermits int }
+	MsgBacklog             int
+	SubscriptionProperties map[string]string
+	Consumers              []struct {
+		AvailablePermits, UnackedMessages, MsgOutCounter int
+		ConsumerName                                     string
+		Metadata                                         map[string]string
+	}
+}
+
+type topicStats struct {
+	TopicEpoch, WaitingPublishers int
+	Subscriptions                 map[string]subscriptionStats
+}
+
+func (s *scenario) topicStats() (stats topicStats) {
+	s.admin(http.MethodGet, "stats", "", &stats)
+	return stats
 }
 
 func (s *scenario) stats() subscriptionStats {
-	var topic struct{ Subscriptions map[string]subscriptionStats }
-	s.admin(http.MethodGet, "stats", "", &topic)
+	topic := s.topicStats()
 	s.Contains(topic.Subscriptions, subscription)
 	return topic.Subscriptions[subscription]
+}
+
+// refusesProducer says whether creation fails with the named error. Any other error ends the test.
+func (s *scenario) refusesProducer(name string, options pulsar.ProducerOptions) bool {
+	options.Topic = s.topic
+	producer, err := s.client.CreateProducer(options)
+	return s.refused(name, producer, err)
+}
+
+func (s *scenario) refusesConsumer(name string, options pulsar.ConsumerOptions) bool {
+	consumer, err := s.trySubscribe(options)
+	return s.refused(name, consumer, err)
+}
+
+func (s *scenario) refused(name string, opened interface{ Close() }, err error) bool {
+	if err == nil {
+		opened.Close()
+		return false
+	}
+	s.ErrorContains(err, name)
+	return true
 }
 
 func (s *scenario) awaitBacklog(entries int) {
@@ -270,12 +339,15 @@ func within(limit time.Duration, next source) (pulsar.Message, error) {
 	return next(ctx)
 }
 
-func call(method, url, body string) ([]byte, error) {
+func call(method, url, body, token string) ([]byte, error) {
 	request, err := http.NewRequest(method, url, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
 	response, err := web.Do(request)
 	if err != nil {
 		return nil, err
@@ -290,7 +362,7 @@ func call(method, url, body string) ([]byte, error) {
 
 // restart ends the broker with SIGTERM or SIGKILL, and returns when it is ready again.
 func restart(signal string) error {
-	_, err := call(http.MethodPost, controlURL+"/restart/"+signal, "")
+	_, err := call(http.MethodPost, controlURL+"/restart/"+signal, "", "")
 	return err
 }
 

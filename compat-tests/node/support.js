@@ -2,11 +2,13 @@
 
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Pulsar from 'pulsar-client';
 
 const { COMPAT_SERVICE_URL, COMPAT_WEB_URL, COMPAT_CONTROL_URL, COMPAT_ONLY } = process.env;
+const { COMPAT_SECURE_SERVICE_URL, COMPAT_SECURE_WEB_URL, COMPAT_SECRETS } = process.env;
 
 // Only a failing test waits this long. It covers the clients' longest pause between reconnects.
 const PATIENCE_MS = 90_000;
@@ -21,20 +23,49 @@ export function scenario(name, body) {
   if (COMPAT_ONLY && !COMPAT_ONLY.split(' ').includes(name)) return;
   test(name, { timeout: TEST_LIMIT_MS }, (t) => {
     const s = new Scenario(name);
-    t.after(() => s.client.close());
+    t.after(() => Promise.all(s.clients.map((client) => client.close())));
     return body(s);
   });
 }
 
 class Scenario {
-  #path;
+  #secure;
+  clients = [];
   // The addon closes a consumer or producer that is garbage collected.
   #opened = [];
 
   constructor(name) {
-    this.#path = `public/default/node-${name}-${randomUUID().slice(0, 8)}`;
-    this.topic = `persistent://${this.#path}`;
-    this.client = connect(COMPAT_SERVICE_URL);
+    this.name = `node-${name}-${randomUUID().slice(0, 8)}`;
+    this.namespace = 'public/default';
+    this.topic = `persistent://${this.namespace}/${this.name}`;
+    this.#secure = name.startsWith('secure_');
+    if (!this.#secure) this.connect();
+  }
+
+  /** Goes on with another client. */
+  connect(options) {
+    const tls = { tlsTrustCertsFilePath: secretPath('ca.pem'), tlsValidateHostname: true };
+    this.client = this.#secure
+      ? connect(COMPAT_SECURE_SERVICE_URL, { ...tls, ...options })
+      : connect(COMPAT_SERVICE_URL, options);
+    this.clients.push(this.client);
+  }
+
+  /** Moves to a topic in a new namespace, whose policies touch no other test. */
+  ownNamespace() {
+    this.namespace = `public/${this.name}`;
+    this.topic = `persistent://${this.namespace}/topic`;
+    return this.rest('PUT', `namespaces/${this.namespace}`, { replication_clusters: ['standalone'] });
+  }
+
+  policy(method, route, body) {
+    return this.rest(method, `namespaces/${this.namespace}/${route}`, body);
+  }
+
+  rest(method, route, body) {
+    if (!this.#secure) return http(method, `${WEB_URL}/admin/v2/${route}`, body);
+    const headers = { Authorization: `Bearer ${secret('admin.token')}` };
+    return http(method, `${COMPAT_SECURE_WEB_URL}/admin/v2/${route}`, body, headers);
   }
 
   #keep(opening) {
@@ -68,8 +99,8 @@ class Scenario {
     return this.#keep(this.client.subscribe(config));
   }
 
-  reader(startMessageId) {
-    return this.#keep(this.client.createReader({ topic: this.topic, startMessageId }));
+  reader(startMessageId, options) {
+    return this.#keep(this.client.createReader({ topic: this.topic, startMessageId, ...options }));
   }
 
   /** Creates the topic with partitions, and returns their names. */
@@ -79,30 +110,51 @@ class Scenario {
   }
 
   admin(method, route, body) {
-    return http(method, `${WEB_URL}/admin/v2/persistent/${this.#path}/${route}`, body);
+    return this.rest(method, `${this.topic.replace('://', '/')}/${route}`, body);
   }
 
-  awaitBacklog(entries) {
-    return eventually(`a backlog of ${entries}`, async () => {
-      const stats = await this.admin('GET', 'stats');
-      return stats.subscriptions[SUBSCRIPTION].msgBacklog === entries;
-    });
+  async stats(subscription = SUBSCRIPTION) {
+    return (await this.admin('GET', 'stats')).subscriptions[subscription];
+  }
+
+  awaitBacklog(entries, subscription = SUBSCRIPTION) {
+    return eventually(`a backlog of ${entries}`, async () => (await this.stats(subscription)).msgBacklog === entries);
   }
 }
 
-export function connect(serviceUrl) {
+export function secretPath(name) {
+  return `${COMPAT_SECRETS}/${name}`;
+}
+
+export function secret(name) {
+  return readFileSync(secretPath(name), 'utf8');
+}
+
+/** Whether opening a producer or consumer fails with the named error. Any other error is thrown. */
+export async function refused(name, opening) {
+  try {
+    await (await opening).close();
+    return false;
+  } catch (error) {
+    if (error.message.includes(name)) return true;
+    throw error;
+  }
+}
+
+export function connect(serviceUrl, options) {
   return new Pulsar.Client({
     serviceUrl,
     operationTimeoutSeconds: PATIENCE_MS / 1000,
     // At WARN the client logs every receive that times out.
     logLevel: Pulsar.LogLevel.ERROR,
     log: (level, file, line, message) => console.error(message),
+    ...options,
   });
 }
 
-async function http(method, url, body) {
+export async function http(method, url, body, extraHeaders) {
   // A kept connection would be dead after a restart.
-  const headers = { 'Content-Type': 'application/json', Connection: 'close' };
+  const headers = { 'Content-Type': 'application/json', Connection: 'close', ...extraHeaders };
   const response = await fetch(url, { method, headers, body: JSON.stringify(body) });
   const text = await response.text();
   assert.ok(response.ok, `${method} ${url}: ${response.status} ${text}`);
@@ -110,8 +162,8 @@ async function http(method, url, body) {
 }
 
 /** Ends the broker with SIGTERM or SIGKILL, and resolves when it is ready again. */
-export function restart(signal) {
-  return http('POST', `${COMPAT_CONTROL_URL}/restart/${signal}`);
+export function restart(signal, controlUrl = COMPAT_CONTROL_URL) {
+  return http('POST', `${controlUrl}/restart/${signal}`);
 }
 
 export async function eventually(what, condition) {

@@ -16,4 +16,5 @@ def pytest_collection_modifyitems(items):
 def s(request):
     scenario = Scenario(request.node.name.removeprefix("test_"))
     yield scenario
-    scenario.client.close()
+    for client in scenario.clients:
+        client.close()

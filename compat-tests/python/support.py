@@ -7,12 +7,17 @@ import urllib.error
 import urllib.request
 import uuid
 from concurrent.futures import Future
+from pathlib import Path
 
 import pulsar
 
-SERVICE_URL = os.environ["COMPAT_SERVICE_URL"]
-WEB_URL = os.environ["COMPAT_WEB_URL"]
-CONTROL_URL = os.environ["COMPAT_CONTROL_URL"]
+SERVICE_URL = os.environ.get("COMPAT_SERVICE_URL")
+WEB_URL = os.environ.get("COMPAT_WEB_URL")
+CONTROL_URL = os.environ.get("COMPAT_CONTROL_URL")
+SECURE_SERVICE_URL = os.environ.get("COMPAT_SECURE_SERVICE_URL")
+SECURE_WEB_URL = os.environ.get("COMPAT_SECURE_WEB_URL")
+SECURE_CONTROL_URL = os.environ.get("COMPAT_SECURE_CONTROL_URL")
+SECRETS = Path(os.environ["COMPAT_SECRETS"])
 
 # Only a failing test waits this long. It covers the clients' longest pause between reconnects.
 PATIENCE_SECONDS = 90
@@ -25,9 +30,38 @@ class Scenario:
     """A client and a topic that no other test uses."""
 
     def __init__(self, name):
-        self._path = f"public/default/python-{name}-{uuid.uuid4().hex[:8]}"
-        self.topic = f"persistent://{self._path}"
-        self.client = connect(SERVICE_URL)
+        self.name = f"python-{name}-{uuid.uuid4().hex[:8]}"
+        self.namespace = "public/default"
+        self.topic = f"persistent://{self.namespace}/{self.name}"
+        self._secure = name.startswith("secure_")
+        self.clients = []
+        if not self._secure:
+            self.connect()
+
+    def connect(self, url=SERVICE_URL, **options):
+        """Goes on with another client."""
+        if self._secure:
+            options["tls_trust_certs_file_path"] = str(SECRETS / "ca.pem")
+            options["tls_validate_hostname"] = True
+        self.client = connect(SECURE_SERVICE_URL if self._secure else url, **options)
+        self.clients.append(self.client)
+
+    def own_namespace(self):
+        """Moves to a topic in a new namespace, whose policies touch no other test."""
+        self.namespace = f"public/{self.name}"
+        self.topic = f"persistent://{self.namespace}/topic"
+        self.rest("PUT", f"namespaces/{self.namespace}", {"replication_clusters": ["standalone"]})
+
+    def policy(self, method, route, body=None):
+        self.rest(method, f"namespaces/{self.namespace}/{route}", body)
+
+    def rest(self, method, route, body=None):
+        if not self._secure:
+            return http(method, f"{WEB_URL}/admin/v2/{route}", body)
+        token = (SECRETS / "admin.token").read_text()
+        return http(
+            method, f"{SECURE_WEB_URL}/admin/v2/{route}", body, Authorization=f"Bearer {token}"
+        )
 
     def producer(self, topic=None, **options):
         """Sends each message as its own entry."""
@@ -55,25 +89,28 @@ class Scenario:
         return [f"{self.topic}-partition-{index}" for index in range(count)]
 
     def admin(self, method, route, body=None):
-        return http(method, f"{WEB_URL}/admin/v2/persistent/{self._path}/{route}", body)
+        return self.rest(method, f"{self.topic.replace('://', '/')}/{route}", body)
 
-    def await_backlog(self, entries):
-        def reached():
-            stats = self.admin("GET", "stats")
-            return stats["subscriptions"][SUBSCRIPTION]["msgBacklog"] == entries
+    def stats(self, subscription=SUBSCRIPTION):
+        return self.admin("GET", "stats")["subscriptions"][subscription]
 
-        eventually(f"a backlog of {entries}", reached)
+    def await_backlog(self, entries, subscription=SUBSCRIPTION):
+        eventually(
+            f"a backlog of {entries}", lambda: self.stats(subscription)["msgBacklog"] == entries
+        )
 
 
-def connect(url):
+def connect(url, **options):
     # At Warn the client logs every receive that times out.
     logger = pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
-    return pulsar.Client(url, operation_timeout_seconds=PATIENCE_SECONDS, logger=logger)
+    options.setdefault("operation_timeout_seconds", PATIENCE_SECONDS)
+    return pulsar.Client(url, logger=logger, **options)
 
 
-def http(method, url, body=None):
+def http(method, url, body=None, **headers):
     data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(url, data, {"Content-Type": "application/json"}, method=method)
+    headers["Content-Type"] = "application/json"
+    request = urllib.request.Request(url, data, headers, method=method)
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.loads(response.read() or "null")
@@ -81,9 +118,9 @@ def http(method, url, body=None):
         raise AssertionError(f"{method} {url}: {error.code} {error.read()}") from None
 
 
-def restart(signal):
+def restart(signal, control_url=CONTROL_URL):
     """Ends the broker with SIGTERM or SIGKILL, and returns when it is ready again."""
-    http("POST", f"{CONTROL_URL}/restart/{signal}")
+    http("POST", f"{control_url}/restart/{signal}")
 
 
 def eventually(what, condition):
@@ -91,6 +128,15 @@ def eventually(what, condition):
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
+
+
+def refused(error, attempt):
+    """Whether opening a producer or consumer fails with the error. Any other error is raised."""
+    try:
+        attempt().close()
+    except error:
+        return True
+    return False
 
 
 def tick():

@@ -9,17 +9,22 @@ import textwrap
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .broker import Broker, Geminga, Pulsar
+from . import credentials, table
+from .broker import HOST, Broker, Geminga, Pulsar
 from .catalog import Catalog, judge
 from .commands import CACHE, ROOT, SUITE, RunnerError
 from .control import control
-from .languages import LANGUAGES, Language, MissingToolError
+from .languages import LANGUAGES, PARTIES, Language, MissingToolError
+from .relay import relay
 
 LOG_LINES = 200
+SETTINGS = {"transactionCoordinatorEnabled": "true", "retentionCheckIntervalInSeconds": "1"}
+# Scenarios with this prefix use a second broker, which has TLS, authentication and authorization.
+SECURE = "secure_"
 
 
 class Options(argparse.Namespace):
@@ -31,6 +36,7 @@ class Options(argparse.Namespace):
     set: list[tuple[str, str]]
     prepare: bool
     serve: bool
+    write_docs: bool
 
 
 @dataclass
@@ -70,41 +76,73 @@ def parse_options() -> Options:
     add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="repeatable")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--prepare", action="store_true", help="only fetch the clients and build the tests")
-    mode("--serve", action="store_true", help="only run the broker, until interrupted")
+    mode("--serve", action="store_true", help="only run the brokers, until interrupted")
+    mode("--write-docs", action="store_true", help="only refresh docs/compatibility.md")
     return parser.parse_args(namespace=Options())
 
 
 @contextmanager
-def running_broker(options: Options, name: str) -> Iterator[tuple[Broker, dict[str, str]]]:
-    """Yields a ready broker and the tests' environment. Its log is kept; its data is not."""
-    log_path(name).unlink(missing_ok=True)
+def new_broker(options: Options, name: str) -> Iterator[Broker]:
+    """Yields a broker that is not started yet. Its log is kept; its data is not."""
     with tempfile.TemporaryDirectory(prefix="broker-", dir=CACHE) as folder:
         arguments = Path(folder), options.bookies, dict(options.set)
         is_pulsar = options.broker == "pulsar"
         broker = Pulsar(*arguments) if is_pulsar else Geminga(options.binary, *arguments)
         try:
-            broker.start()
-            with control(broker) as control_url:
-                env = {
-                    "COMPAT_SERVICE_URL": broker.service_url,
-                    "COMPAT_WEB_URL": broker.web_url,
-                    "COMPAT_CONTROL_URL": control_url,
-                }
-                yield broker, env
+            yield broker
         finally:
             broker.kill()
             if broker.log.exists():
                 broker.log.replace(log_path(name))
 
 
+@contextmanager
+def running_brokers(
+    options: Options, name: str, scenarios: Sequence[str]
+) -> Iterator[tuple[list[Broker], dict[str, str]]]:
+    """Yields the brokers that the scenarios need, ready, and the tests' environment."""
+    with ExitStack() as stack:
+        secrets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="secrets-")))
+        credentials.generate(secrets)
+        env = {"COMPAT_SECRETS": str(secrets)}
+        brokers: list[Broker] = []
+
+        def start(broker: Broker, prefix: str) -> None:
+            broker.start()
+            brokers.append(broker)
+            env[f"{prefix}_WEB_URL"] = broker.web_url
+            env[f"{prefix}_CONTROL_URL"] = stack.enter_context(control(broker))
+
+        if not all(scenario.startswith(SECURE) for scenario in scenarios):
+            broker = stack.enter_context(new_broker(options, name))
+            relayed = f"pulsar://{HOST}:{stack.enter_context(relay(broker.port))}"
+            listeners = f"direct:{broker.service_url},relayed:{relayed}"
+            broker.default({"advertisedListeners": listeners, "internalListenerName": "direct"})
+            broker.default(SETTINGS)
+            start(broker, "COMPAT")
+            env |= {"COMPAT_SERVICE_URL": broker.service_url, "COMPAT_KILLS": str(broker.kills)}
+        if any(scenario.startswith(SECURE) for scenario in scenarios):
+            broker = stack.enter_context(new_broker(options, f"{name}-secure"))
+            broker.default(credentials.secure_settings(secrets))
+            broker.default({"brokerServicePortTls": str(broker.tls_port)})
+            broker.administer_with((secrets / "admin.token").read_text(encoding="utf-8"))
+            start(broker, "COMPAT_SECURE")
+            env["COMPAT_SECURE_SERVICE_URL"] = f"pulsar+ssl://localhost:{broker.tls_port}"
+        yield brokers, env
+
+
 def log_path(name: str) -> Path:
     return CACHE / f"broker-{name}.log"
 
 
-def print_log(name: str) -> None:
-    if log_path(name).exists():
-        print(f"--- The end of the broker's log, {log_path(name)}")
-        with log_path(name).open(encoding="utf-8", errors="replace") as log:
+def kept_logs(name: str) -> list[Path]:
+    return [path for path in (log_path(name), log_path(f"{name}-secure")) if path.exists()]
+
+
+def print_logs(name: str) -> None:
+    for path in kept_logs(name):
+        print(f"--- The end of the broker's log, {path}")
+        with path.open(encoding="utf-8", errors="replace") as log:
             print("".join(deque(log, LOG_LINES)), end="---\n")
 
 
@@ -112,7 +150,7 @@ def run_scenarios(
     language: Language, owed: Sequence[str], options: Options, tally: Tally, *, filtered: bool
 ) -> None:
     with (
-        running_broker(options, language.name) as (broker, env),
+        running_brokers(options, language.name, owed) as (brokers, env),
         tempfile.TemporaryDirectory() as scratch,
     ):
         run = language.run(owed if filtered else [], env, Path(scratch))
@@ -127,7 +165,8 @@ def run_scenarios(
             tally.fail(f"{language.name}: exit status {run.finished.status}", run.finished.output)
         elif len(run.results) < len(owed):
             print(run.finished.output)
-        broker.stop(signal.SIGTERM)
+        for broker in brokers:
+            broker.stop(signal.SIGTERM)
 
 
 def run_language(language: Language, catalog: Catalog, options: Options, tally: Tally) -> None:
@@ -135,14 +174,16 @@ def run_language(language: Language, catalog: Catalog, options: Options, tally: 
     chosen = catalog.select(options.scenario)
     owed = []
     for name in chosen:
-        if reason := catalog.excuse(name, language.name, options.broker):
+        parties = language.name, options.broker, f"{language.name}-on-{options.broker}"
+        if reason := catalog.excuse(name, *parties):
             print(f"n/a    {language.name} {name}: {reason}")
         else:
             owed.append(name)
     if not owed:
         return
     failed_before, started = tally.failed, time.monotonic()
-    log_path(language.name).unlink(missing_ok=True)
+    for path in kept_logs(language.name):
+        path.unlink()
     try:
         language.prepare()
         # A plain run is unfiltered, so that it finds tests that the list lacks.
@@ -157,18 +198,19 @@ def run_language(language: Language, catalog: Catalog, options: Options, tally: 
     except RunnerError as error:
         tally.fail(language.name, str(error))
     if tally.failed > failed_before:
-        print_log(language.name)
+        print_logs(language.name)
     print(f"== {language.name} took {time.monotonic() - started:.0f} s")
 
 
-def serve(options: Options) -> None:
+def serve(options: Options, scenarios: Sequence[str]) -> None:
     try:
-        with running_broker(options, "serve") as (broker, env):
-            print(f"# The log is {broker.log}. Ctrl-C stops the broker and deletes its data.")
+        with running_brokers(options, "serve", scenarios) as (brokers, env):
+            for broker in brokers:
+                print(f"# A log is {broker.log}. Ctrl-C stops the broker and deletes its data.")
             print("export", *(f"{key}={value}" for key, value in env.items()))
             signal.pause()
     except RunnerError:
-        print_log("serve")
+        print_logs("serve")
         raise
 
 
@@ -179,14 +221,18 @@ def main() -> int:
         signal.signal(ending, signal.default_int_handler)
     CACHE.mkdir(exist_ok=True)
     languages = [LANGUAGES[name] for name in dict.fromkeys(options.language or LANGUAGES)]
+    catalog = Catalog.load(SUITE, PARTIES)
+    if options.write_docs:
+        page = table.refreshed(table.PAGE.read_text(encoding="utf-8"), catalog)
+        table.PAGE.write_text(page, encoding="utf-8")
+        return 0
     if options.serve:
-        serve(options)
+        serve(options, catalog.select(options.scenario))
         return 0
     if options.prepare:
         for language in languages:
             language.prepare()
         return 0
-    catalog = Catalog.load(SUITE, [*LANGUAGES, "pulsar"])
     tally = Tally()
     for language in languages:
         run_language(language, catalog, options, tally)

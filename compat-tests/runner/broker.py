@@ -37,20 +37,30 @@ def free_ports(count: int) -> list[int]:
 class Broker(ABC):
     ready_path = "/admin/v2/brokers/ready"
     clean_exits: tuple[int, ...] = (0,)
+    # How often the scenarios that kill the broker again and again do so.
+    kills = 8
 
     def __init__(self, folder: Path, bookies: int, settings: Mapping[str, str]) -> None:
-        port, self._web_port, self._bookie_port = free_ports(3)
-        self.service_url = f"pulsar://{HOST}:{port}"
+        self.port, self.tls_port, self._web_port, self._bookie_port = free_ports(4)
+        self.service_url = f"pulsar://{HOST}:{self.port}"
         self.web_url = f"http://{HOST}:{self._web_port}"
         self.log = folder / "broker.log"
         self._folder = folder
         self._bookies = bookies
         self._settings = {
             **settings,
-            "brokerServicePort": str(port),
+            "brokerServicePort": str(self.port),
             "webServicePort": str(self._web_port),
         }
+        self._headers: dict[str, str] = {}
         self._process: subprocess.Popen[bytes] | None = None
+
+    def default(self, settings: Mapping[str, str]) -> None:
+        """Adds settings, which those already given override."""
+        self._settings = {**settings, **self._settings}
+
+    def administer_with(self, token: str) -> None:
+        self._headers = {"Authorization": f"Bearer {token}"}
 
     @abstractmethod
     def _command(self) -> Command: ...
@@ -100,7 +110,7 @@ class Broker(ABC):
     def _is_ready(self) -> bool:
         connection = http.client.HTTPConnection(HOST, self._web_port, timeout=10)
         try:
-            connection.request("GET", self.ready_path)
+            connection.request("GET", self.ready_path, headers=self._headers)
             return connection.getresponse().status == http.HTTPStatus.OK
         except (OSError, http.client.HTTPException):
             return False
@@ -131,6 +141,7 @@ class Pulsar(Broker):
     # Pulsar says that it is ready before it has created this namespace.
     ready_path = "/admin/v2/namespaces/public/default/bundles"
     clean_exits = (0, 128 + signal.SIGTERM)
+    kills = 2
 
     def __init__(self, folder: Path, bookies: int, settings: Mapping[str, str]) -> None:
         super().__init__(folder, bookies, settings)
@@ -138,15 +149,26 @@ class Pulsar(Broker):
         goal = ["dependency:build-classpath", "-DincludeScope=runtime"]
         require([*MAVEN, *goal, f"-Dmdep.outputFile={listing}"], SUITE / "pulsar")
         self._classpath = listing.read_text(encoding="utf-8")
+
+    def administer_with(self, token: str) -> None:
+        super().administer_with(token)
+        # Pulsar is a client of itself.
+        plugin = "org.apache.pulsar.client.impl.auth.AuthenticationToken"
+        self._settings["brokerClientAuthenticationPlugin"] = plugin
+        self._settings["brokerClientAuthenticationParameters"] = f"token:{token}"
+
+    def start(self) -> None:
         base = (SUITE / "pulsar" / "standalone.conf").read_text(encoding="utf-8")
         extra = "".join(f"{key}={value}\n" for key, value in self._settings.items())
-        (folder / "standalone.conf").write_text(base + extra, encoding="utf-8")
+        (self._folder / "standalone.conf").write_text(base + extra, encoding="utf-8")
+        super().start()
 
     def _command(self) -> Command:
         opened = ["java.base/java.io", "java.base/java.nio", "java.base/sun.nio.ch"]
         opened += ["java.base/java.util.zip", "java.base/sun.net", "java.management/sun.management"]
         return [
             *("java", "-Xmx768m", "-XX:MaxDirectMemorySize=1g", "-XX:+UseSerialGC"),
+            "-XX:TieredStopAtLevel=1",
             *(f"--add-opens={package}=ALL-UNNAMED" for package in opened),
             "-Djava.net.preferIPv4Stack=true",
             *("-cp", self._classpath, "org.apache.pulsar.PulsarStandaloneStarter"),

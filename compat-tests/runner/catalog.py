@@ -21,13 +21,27 @@ class Result:
 
 @dataclass(frozen=True)
 class Catalog:
-    scenarios: list[str]
+    # Each heading of scenarios.txt to the scenarios under it.
+    features: dict[str, list[str]]
     # (scenario, language or broker) to the reason.
     exceptions: dict[tuple[str, str], str]
 
+    @property
+    def scenarios(self) -> list[str]:
+        return [name for names in self.features.values() for name in names]
+
     @classmethod
     def load(cls, folder: Path, parties: Collection[str]) -> "Catalog":
-        scenarios = _lines(folder / "scenarios.txt")
+        features: dict[str, list[str]] = {}
+        section = None
+        for line in _lines(folder / "scenarios.txt"):
+            if line.startswith("["):
+                section = features.setdefault(line.strip("[]"), [])
+            elif section is None:
+                raise RunnerError(f"scenarios.txt lists {line} under no [feature]")
+            else:
+                section.append(line)
+        scenarios = cls(features, {}).scenarios
         keys = [_key(name) for name in scenarios]
         for name in scenarios:
             if keys.count(_key(name)) > 1:
@@ -35,11 +49,14 @@ class Catalog:
         exceptions = {}
         for line in _lines(folder / "exceptions.txt"):
             match [field.strip() for field in line.split("|")]:
-                case [name, who, why] if name in scenarios and who in parties and why:
-                    exceptions[name, who] = why
+                case [name, who, why] if name in scenarios and who and why:
+                    for party in who.split():
+                        if party not in parties:
+                            raise RunnerError(f"exceptions.txt: {party} is unknown: {line}")
+                        exceptions[name, party] = why
                 case _:
                     raise RunnerError(f"exceptions.txt: not a known `scenario | who | why`: {line}")
-        return cls(scenarios, exceptions)
+        return cls(features, exceptions)
 
     def select(self, patterns: Sequence[str]) -> list[str]:
         """The scenarios that match any pattern, or all when there is none."""

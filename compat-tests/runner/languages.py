@@ -169,6 +169,8 @@ class Python(Language):
 
 
 LANGUAGES = {language.name: language for language in (Java(), Go(), Node(), Python())}
+# Whom exceptions.txt may excuse.
+PARTIES = [*LANGUAGES, "pulsar", *(f"{name}-on-pulsar" for name in LANGUAGES)]
 
 
 def _need(*programs: str) -> None:

@@ -4,9 +4,10 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from . import table
 from .catalog import Catalog, Result, judge
-from .commands import RunnerError
-from .languages import read_junit
+from .commands import SUITE, RunnerError
+from .languages import PARTIES, read_junit
 
 
 def failed(owed, results):
@@ -20,7 +21,7 @@ class RunnerTest(unittest.TestCase):
         self.folder = Path(folder.name)
 
     def catalog(self, scenarios, exceptions):
-        (self.folder / "scenarios.txt").write_text(scenarios)
+        (self.folder / "scenarios.txt").write_text("[Feature]\n" + scenarios)
         (self.folder / "exceptions.txt").write_text(exceptions)
         return Catalog.load(self.folder, ["go", "node"])
 
@@ -52,6 +53,17 @@ class RunnerTest(unittest.TestCase):
         for line in ("z | node | Why.", "a | perl | Why.", "a | node |", "a | node"):
             with self.subTest(line), self.assertRaises(RunnerError):
                 self.catalog("a\n", line)
+
+    def test_the_table_counts_only_scenarios_that_a_client_runs(self):
+        catalog = self.catalog("a\nb\n", "a | go node | No API.\nb | node | No API.\n")
+        page = table.refreshed(table.START + table.END, catalog)
+        self.assertIn("| Feature | Yes | 1 of 2 | n/a | Yes |", page)
+        self.assertIn("| `a` | Go, Node | No API. |", page)
+
+    def test_the_compatibility_page_is_not_stale(self):
+        page = table.PAGE.read_text()
+        fresh = table.refreshed(page, Catalog.load(SUITE, PARTIES))
+        self.assertEqual(page, fresh, "run scripts/compat --write-docs")
 
     def test_a_pattern_must_match_something(self):
         catalog = self.catalog("seek_a\nack\nseek_b\n", "")

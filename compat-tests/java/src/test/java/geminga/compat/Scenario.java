@@ -10,19 +10,23 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.Closeable;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import org.apache.pulsar.client.api.ClientBuilder;
 import org.apache.pulsar.client.api.Consumer;
 import org.apache.pulsar.client.api.ConsumerBuilder;
 import org.apache.pulsar.client.api.Message;
@@ -49,6 +53,7 @@ abstract class Scenario {
   static final String SERVICE_URL = System.getenv("COMPAT_SERVICE_URL");
   static final String WEB_URL = System.getenv("COMPAT_WEB_URL");
   static final String CONTROL_URL = System.getenv("COMPAT_CONTROL_URL");
+  static final Path SECRETS = Path.of(System.getenv("COMPAT_SECRETS"));
 
   /** Only a failing test waits this long. It covers the longest pause between reconnects. */
   static final int PATIENCE_SECONDS = 90;
@@ -58,25 +63,55 @@ abstract class Scenario {
   static final String END = "end";
 
   private static final HttpClient WEB = HttpClient.newHttpClient();
-  private static final ObjectMapper JSON = new ObjectMapper();
+  static final ObjectMapper JSON = new ObjectMapper();
   private static final List<Future<Void>> CLOSING = new ArrayList<>();
 
   PulsarClient client;
   String topic;
-  private String path;
+  String namespace = "public/default";
+  private String name;
+  private final List<PulsarClient> clients = new ArrayList<>();
 
   @BeforeEach
   void open(TestInfo test) throws Exception {
-    String name = test.getTestMethod().orElseThrow().getName();
-    path = "public/default/java-" + name + "-" + UUID.randomUUID().toString().substring(0, 8);
-    topic = "persistent://" + path;
-    client = connect(SERVICE_URL);
+    name = "java-" + test.getTestMethod().orElseThrow().getName() + "-" + UUID.randomUUID().toString().substring(0, 8);
+    topic = "persistent://" + namespace + "/" + name;
+    use(newClient());
+  }
+
+  ClientBuilder newClient() {
+    return clientOf(SERVICE_URL);
+  }
+
+  /** Goes on with another client. */
+  void use(ClientBuilder builder) throws Exception {
+    client = builder.build();
+    clients.add(client);
+  }
+
+  /** Moves to a topic in a new namespace, whose policies touch no other test. */
+  void ownNamespace() throws Exception {
+    namespace = "public/" + name;
+    topic = "persistent://" + namespace + "/topic";
+    rest("PUT", "namespaces/" + namespace, json(Map.of("replication_clusters", List.of("standalone"))));
+  }
+
+  void policy(String method, String route, Object body) throws Exception {
+    rest(method, "namespaces/" + namespace + "/" + route, json(body));
+  }
+
+  JsonNode rest(String method, String route, String body) throws Exception {
+    return http(method, WEB_URL + "/admin/v2/" + route, body);
+  }
+
+  static String json(Object value) throws Exception {
+    return JSON.writeValueAsString(value);
   }
 
   /** A client takes two seconds to close, so the next test does not wait for it. */
   @AfterEach
   void close() {
-    CLOSING.add(client.closeAsync());
+    clients.forEach(opened -> CLOSING.add(opened.closeAsync()));
   }
 
   @AfterAll
@@ -87,7 +122,14 @@ abstract class Scenario {
   }
 
   static PulsarClient connect(String url) throws Exception {
-    return PulsarClient.builder().serviceUrl(url).operationTimeout(PATIENCE_SECONDS, SECONDS).build();
+    return clientOf(url).build();
+  }
+
+  static ClientBuilder clientOf(String url) {
+    return PulsarClient.builder()
+        .serviceUrl(url)
+        .operationTimeout(PATIENCE_SECONDS, SECONDS)
+        .maxBackoffInterval(1, SECONDS);
   }
 
   /** Sends each message as its own entry. */
@@ -119,7 +161,7 @@ abstract class Scenario {
   }
 
   JsonNode admin(String method, String route, String body) throws Exception {
-    return http(method, WEB_URL + "/admin/v2/persistent/" + path + "/" + route, body);
+    return rest(method, topic.replace("://", "/") + "/" + route, body);
   }
 
   List<String> subscriptions() throws Exception {
@@ -129,7 +171,11 @@ abstract class Scenario {
   }
 
   JsonNode stats() throws Exception {
-    return admin("GET", "stats", "").required("subscriptions").required(SUBSCRIPTION);
+    return stats(SUBSCRIPTION);
+  }
+
+  JsonNode stats(String subscription) throws Exception {
+    return admin("GET", "stats", "").required("subscriptions").required(subscription);
   }
 
   void awaitBacklog(int entries) throws Exception {
@@ -141,12 +187,35 @@ abstract class Scenario {
     http("POST", CONTROL_URL + "/restart/" + signal, "");
   }
 
-  private static JsonNode http(String method, String url, String body) throws Exception {
+  /** Runs a task on a thread of its own. */
+  static <T> Future<T> background(Callable<T> task) {
+    var future = new FutureTask<>(task);
+    new Thread(future).start();
+    return future;
+  }
+
+  /** Whether opening a producer or consumer fails with the error. Any other error is thrown. */
+  static boolean refused(Class<? extends Exception> error, Callable<? extends Closeable> attempt) throws Exception {
+    try {
+      attempt.call().close();
+      return false;
+    } catch (PulsarClientException thrown) {
+      if (error.isInstance(thrown)) {
+        return true;
+      }
+      throw thrown;
+    }
+  }
+
+  static JsonNode http(String method, String url, String body, String... headers) throws Exception {
     var request =
         HttpRequest.newBuilder(URI.create(url))
             .version(HttpClient.Version.HTTP_1_1)
             .header("Content-Type", "application/json")
             .method(method, HttpRequest.BodyPublishers.ofString(body));
+    if (headers.length > 0) {
+      request.headers(headers);
+    }
     var response = WEB.send(request.build(), HttpResponse.BodyHandlers.ofString());
     assertEquals(2, response.statusCode() / 100, () -> response + " " + response.body());
     return JSON.readTree(response.body());
