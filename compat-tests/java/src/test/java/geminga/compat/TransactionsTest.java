@@ -100,6 +100,14 @@ class TransactionsTest extends Scenario {
     assertInstanceOf(TransactionConflictException.class, conflict.getCause());
     aborted.abort().get();
 
+    // A pipeline that gets a message again after a reconnect must not commit its result twice.
+    var repeating = begin();
+    var again = expect(consumer::receive, numbered(0, 4));
+    ack(repeating, consumer, again);
+    conflict = assertThrows(ExecutionException.class, () -> ack(repeating, consumer, again));
+    assertInstanceOf(TransactionConflictException.class, conflict.getCause());
+    repeating.abort().get();
+
     var committed = begin();
     ack(committed, consumer, expect(consumer::receive, numbered(0, 4)).subList(0, 3));
     awaitBacklog(4);
