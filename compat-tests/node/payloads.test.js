@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { isDeepStrictEqual } from 'node:util';
-import { gather, keyed, publish, receive, scenario, secret, secretPath, texts } from './support.js';
+import { gather, keyed, publish, receive, scenario, secretPath, texts } from './support.js';
 
 async function subscribeEveryType(s, options) {
   const subscriptions = {};

@@ -149,6 +149,11 @@ class Pulsar(Broker):
         goal = ["dependency:build-classpath", "-DincludeScope=runtime"]
         require([*MAVEN, *goal, f"-Dmdep.outputFile={listing}"], SUITE / "pulsar")
         self._classpath = listing.read_text(encoding="utf-8")
+        self._write_settings()
+
+    def default(self, settings: Mapping[str, str]) -> None:
+        super().default(settings)
+        self._write_settings()
 
     def administer_with(self, token: str) -> None:
         super().administer_with(token)
@@ -156,12 +161,12 @@ class Pulsar(Broker):
         plugin = "org.apache.pulsar.client.impl.auth.AuthenticationToken"
         self._settings["brokerClientAuthenticationPlugin"] = plugin
         self._settings["brokerClientAuthenticationParameters"] = f"token:{token}"
+        self._write_settings()
 
-    def start(self) -> None:
+    def _write_settings(self) -> None:
         base = (SUITE / "pulsar" / "standalone.conf").read_text(encoding="utf-8")
         extra = "".join(f"{key}={value}\n" for key, value in self._settings.items())
         (self._folder / "standalone.conf").write_text(base + extra, encoding="utf-8")
-        super().start()
 
     def _command(self) -> Command:
         opened = ["java.base/java.io", "java.base/java.nio", "java.base/sun.nio.ch"]
