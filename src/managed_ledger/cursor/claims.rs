@@ -34,6 +34,17 @@ impl Claim {
         }
     }
 
+    fn covers(&self, later: &Self) -> bool {
+        let (ours, theirs) = (self.ack.position, later.ack.position);
+        match (&self.ack.remaining, &later.ack.remaining) {
+            _ if ours != theirs => self.cumulative && ours > theirs,
+            (None, _) => true,
+            (Some(left), then) => then
+                .as_ref()
+                .is_some_and(|it| left.intersection(it) == *left),
+        }
+    }
+
     pub(super) fn encode(&self) -> cursor_record::Claim {
         let remaining = self
             .ack
@@ -94,7 +105,8 @@ impl Claims {
         Ok(())
     }
 
-    /// Another transaction that has claimed some of the same messages.
+    /// Another transaction that has claimed some of the same messages, or its own if that has claimed
+    /// them all. A client that gets a message again after a reconnect must not process it twice.
     pub fn rival(&self, claim: &Claim) -> Option<TxnId> {
         let last = claim.ack.position;
         let first = if claim.cumulative {
@@ -106,10 +118,16 @@ impl Claims {
             .single
             .range(first..=last)
             .flat_map(|(_, claims)| claims);
-        let mut others = near
-            .chain(&self.cumulative)
-            .filter(|it| it.txn != claim.txn);
-        others.find(|it| it.overlaps(claim)).map(|it| it.txn)
+        let conflicts = |it: &&Claim| {
+            if it.txn == claim.txn {
+                it.covers(claim)
+            } else {
+                it.overlaps(claim)
+            }
+        };
+        near.chain(&self.cumulative)
+            .find(conflicts)
+            .map(|it| it.txn)
     }
 
     /// It must have no rival. A transaction keeps one claim on an entry, and its furthest cumulative one.
@@ -170,5 +188,47 @@ impl Claims {
             });
         }
         free
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claim(number: u64, entry: i64, remaining: Option<u64>, cumulative: bool) -> Claim {
+        let (position, remaining) = (
+            Position::new(1, entry),
+            remaining.map(|it| BatchBits::new([it])),
+        );
+        Claim {
+            txn: TxnId {
+                coordinator: 0,
+                number,
+            },
+            ack: Ack {
+                position,
+                remaining,
+            },
+            cumulative,
+            batch_size: 3,
+        }
+    }
+
+    #[test]
+    fn no_message_is_claimed_twice_even_by_one_transaction() {
+        let mut claims = Claims::default();
+        claims.insert(claim(1, 2, None, true));
+        claims.insert(claim(1, 5, None, false));
+        claims.insert(claim(1, 7, Some(0b110), false));
+        for txn in [1, 2] {
+            for (entry, remaining) in [(1, None), (5, None), (5, Some(0b110)), (7, Some(0b110))] {
+                assert!(claims.rival(&claim(txn, entry, remaining, false)).is_some());
+            }
+            for (entry, remaining) in [(4, None), (7, Some(0b011))] {
+                assert_eq!(claims.rival(&claim(txn, entry, remaining, false)), None);
+            }
+        }
+        assert_eq!(claims.rival(&claim(1, 3, None, true)), None);
+        assert!(claims.rival(&claim(2, 3, None, true)).is_some());
     }
 }
