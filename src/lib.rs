@@ -1,5 +1,4 @@
 //! Geminga, a drop-in Apache Pulsar broker. `docs/architecture.md` describes the layers.
-#![allow(dead_code, unused_imports)]
 
 mod admin;
 mod auth;

@@ -14,12 +14,13 @@ pub struct TopicPattern(Regex);
 impl TopicPattern {
     pub fn new(pattern: &str, config: &Config) -> Result<Self, BrokerError> {
         let limit = config.subscription_pattern_max_length;
+        let pattern = pattern.split_once("://").map_or(pattern, |(_, rest)| rest);
         if pattern.chars().count() > limit as usize {
             return Err(BrokerError::NotAllowed(format!(
                 "the pattern is longer than subscriptionPatternMaxLength, which is {limit}"
             )));
         }
-        let bare = ascii_classes(pattern.split_once("://").map_or(pattern, |(_, rest)| rest));
+        let bare = ascii_classes(pattern);
         let compile = |text: &str| {
             let mut builder = RegexBuilder::new(text);
             builder.size_limit(MAX_REGEX_BYTES);

@@ -275,6 +275,7 @@ impl Broker {
                     broker.roll_forward(&topic).await?;
                 }
             }
+            broker.delete_namespace_schemas(&name).await?;
             let _turn = broker.0.tenancy.lock().await;
             Ok(broker.0.catalog.remove(&namespace_path(&name)).await?)
         })

@@ -245,7 +245,7 @@ settings! {
     "topicCompactionRetainNullKey" topic_compaction_retain_null_key: bool = "false";
     /// Memory for the keys of all running compactions. A topic with more keys takes several passes.
     "compactionMemorySizeMB" compaction_memory_size_mb: u32 = "64", 1..=MAX;
-    /// Longest topic pattern that the broker matches. Clients filter by longer ones themselves.
+    /// Longest topic pattern, without its scheme, that the broker matches. Clients filter by longer ones themselves.
     "subscriptionPatternMaxLength" subscription_pattern_max_length: u32 = "50", 0..=10_000;
     /// Serve non-persistent topics.
     "enableNonPersistentTopics" enable_non_persistent_topics: bool = "true";

@@ -22,7 +22,10 @@ pub fn routes() -> Router<Broker> {
     Router::new()
         .route("/admin/v2/namespaces/{tenant}", get(list))
         .route(NAMESPACE, get(read).put(create).delete(delete))
-        .route(&format!("{NAMESPACE}/topics"), get(topics))
+        .route(
+            &format!("{NAMESPACE}/topics"),
+            get(super::topics::list_by_mode),
+        )
 }
 
 async fn list(State(broker): State<Broker>, TenantPath(tenant): TenantPath) -> Reply<Vec<String>> {
@@ -150,21 +153,4 @@ async fn delete(
     refuse_force(&options, "namespace")?;
     broker.delete_namespace(name).await?;
     DONE
-}
-
-async fn topics(
-    State(broker): State<Broker>,
-    NamespacePath(name): NamespacePath,
-    options: Options,
-) -> Reply<Vec<String>> {
-    match options.text("mode") {
-        None | Some("PERSISTENT" | "ALL") => Ok(names(broker.topics(&name).await?)),
-        Some("NON_PERSISTENT") => {
-            broker.check_namespace(&name).await?;
-            Ok(Json(Vec::new()))
-        }
-        Some(_) => Err(Refusal::bad_request(
-            "mode must be PERSISTENT, NON_PERSISTENT or ALL",
-        )),
-    }
 }
