@@ -7,7 +7,7 @@ use super::{
     Expect, MemoryStore,
     MetadataError::{Conflict, NotEmpty, NotFound, Refused},
     MetadataStore, SledStore, Version,
-    rules::{MAX_PATH_BYTES, MAX_VALUE_BYTES},
+    rules::{MAX_PART_BYTES, MAX_PATH_BYTES, MAX_VALUE_BYTES},
 };
 
 macro_rules! contract {
@@ -112,9 +112,15 @@ async fn counters_never_repeat(store: &dyn MetadataStore) {
 }
 
 async fn bad_paths_are_refused(store: &dyn MetadataStore) {
-    let longest = format!("/{}", "x".repeat(MAX_PATH_BYTES - 1));
-    let too_long = format!("{longest}x");
-    for path in ["", "a", "/a/", "//a", "/a/../b", "/.", "/a\n", &too_long] {
+    let longest = format!("/{}", "x".repeat(MAX_PART_BYTES)).repeat(2);
+    assert_eq!(longest.len(), MAX_PATH_BYTES);
+    let (too_long, long_part) = (
+        format!("/x{longest}"),
+        format!("/{}", "x".repeat(MAX_PART_BYTES + 1)),
+    );
+    for path in [
+        "", "a", "/a/", "//a", "/a/../b", "/.", "/a\n", &too_long, &long_part,
+    ] {
         let errors = [
             store.get(path).await.err(),
             store.children(path).await.err(),

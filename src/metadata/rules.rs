@@ -4,6 +4,8 @@ use super::{Expect, MetadataError, Version};
 
 /// Fits the longest topic and subscription names together, with every byte escaped.
 pub const MAX_PATH_BYTES: usize = 8192;
+/// sled keeps the last part of a path in one item.
+pub const MAX_PART_BYTES: usize = 4095;
 pub const MAX_VALUE_BYTES: usize = 8 << 20;
 
 /// How much of a refused path an error quotes.
@@ -20,6 +22,8 @@ fn refuse(path: &str, reason: String) -> MetadataError {
 pub fn check_path(path: &str) -> Result<(), MetadataError> {
     let reason = if path.len() > MAX_PATH_BYTES {
         format!("the path is longer than {MAX_PATH_BYTES} bytes")
+    } else if path.split('/').any(|part| part.len() > MAX_PART_BYTES) {
+        format!("a part of the path is longer than {MAX_PART_BYTES} bytes")
     } else if !path.starts_with('/') {
         "the path does not start with a slash".into()
     } else if path[1..].split('/').any(|p| matches!(p, "" | "." | "..")) {
