@@ -85,7 +85,7 @@ impl From<BrokerError> for Refusal {
             | E::Checksum
             | E::Metadata(MetadataError::Refused { .. }) => StatusCode::PRECONDITION_FAILED,
             E::Storage(_) | E::Metadata(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            E::Name(NameError::Unsupported(_)) | E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
+            E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
             E::Unavailable(_) | E::DiskFull => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())

@@ -57,8 +57,7 @@ pub use registry::TopicKind;
 pub use tenancy::NamespaceSpec;
 
 use crate::{
-    clock::Clock, config::Config, ledger::Quorum, managed_ledger::LogStore,
-    metadata::MetadataStore, names::TopicName,
+    clock::Clock, config::Config, ledger::Quorum, managed_ledger::LogStore, metadata::MetadataStore,
 };
 use catalog::Catalog;
 use topic::TopicContext;

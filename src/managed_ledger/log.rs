@@ -239,6 +239,14 @@ impl ManagedLedger {
         self.list.unlisted.extend(replaced.map(|(it, _)| it.ledger));
     }
 
+    pub fn clear_compacted(&mut self) {
+        self.list.properties.remove(compacted::PROPERTY);
+        self.list.changes += 1;
+        self.list
+            .unlisted
+            .extend(self.compacted.take().map(|(it, _)| it.ledger));
+    }
+
     /// Queues entries. The next `poll_event` writes them, unless writing is paused.
     pub fn append(&mut self, entries: impl IntoIterator<Item = NewEntry>) {
         self.queue.extend(entries);

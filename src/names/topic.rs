@@ -19,9 +19,6 @@ pub enum NameError {
         name: String,
         reason: &'static str,
     },
-    /// Pulsar accepts the name, but Geminga lacks what it stands for.
-    #[error("{0} are not supported")]
-    Unsupported(&'static str),
 }
 
 fn invalid(kind: &'static str, name: &str, reason: &'static str) -> NameError {

@@ -130,7 +130,7 @@ impl<'a> Summary<'a> {
                 (26, Field::Bytes(text)) => uuid = text,
                 (27, Field::Varint(count)) => chunks = count,
                 (29, Field::Varint(index)) => chunk = index,
-                (31, _) => summary.is_thinned = true,
+                (31, Field::Varint(_)) => summary.is_thinned = true,
                 _ => return,
             }
             required |= if number <= 3 { 1 << number } else { 0 };
@@ -162,12 +162,14 @@ impl<'a> Summary<'a> {
 
     /// The indexes in a thinned batch of the messages that compaction has kept.
     pub fn surviving_indexes(&self) -> impl Iterator<Item = u32> + use<> {
-        let indexes = MessageMetadata::decode(self.metadata)
-            .unwrap_or_default()
-            .compacted_batch_indexes;
-        indexes
-            .into_iter()
-            .filter_map(|index| u32::try_from(index).ok())
+        let mut indexes = Vec::new();
+        // `read` has found the metadata well-formed.
+        let _ = for_each_field(self.metadata, |number, field| {
+            if let (31, Field::Varint(index)) = (number, field) {
+                indexes.extend(u32::try_from(index));
+            }
+        });
+        indexes.into_iter()
     }
 }
 

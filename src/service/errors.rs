@@ -15,8 +15,7 @@ pub(super) fn code(error: &BrokerError) -> ServerError {
         BrokerError::Name(NameError::Invalid { .. }) => ServerError::InvalidTopicName,
         BrokerError::NotFound(_) => ServerError::TopicNotFound,
         BrokerError::NoSubscription(_) => ServerError::SubscriptionNotFound,
-        BrokerError::Name(NameError::Unsupported(_))
-        | BrokerError::Unsupported(_)
+        BrokerError::Unsupported(_)
         | BrokerError::AlreadyExists(_)
         | BrokerError::NotEmpty(_)
         | BrokerError::WrongKind(_)

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     broker::{BrokerError, stats::SubscriptionType},
     config::Config,
-    managed_ledger::{AckSet, BatchBits, Entry, EntrySet, Feed},
+    managed_ledger::{Ack, AckSet, BatchBits, Entry, EntrySet, Feed},
     names::{Position, TopicName},
 };
 
@@ -83,6 +83,18 @@ impl<'a> Round<'a> {
         let (position, mut remaining) = (entry.position(), entry.survivors());
         if remaining.is_none() && !self.acks.has_special_entries() {
             return Some(consumer.take(entry, None, 0));
+        }
+        // What compaction has left out counts as acknowledged, since Go acknowledges only what it sees.
+        let thinned = Ack {
+            position,
+            remaining: remaining.clone(),
+        };
+        if thinned.remaining.is_some() && self.acks.has_room_for(&thinned) {
+            self.acks
+                .acknowledge(position, thinned.remaining, self.feed.view());
+            if self.acks.is_acknowledged(position) {
+                return None;
+            }
         }
         let state = self.acks.unfinished(position);
         let redeliveries = state.map_or(0, |it| it.redeliveries);

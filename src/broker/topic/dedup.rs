@@ -52,6 +52,12 @@ impl Dedup {
         self.0.values_mut().for_each(|it| it.accepted = it.stored);
     }
 
+    pub fn note_detached(&mut self, name: &str, now_ms: u64) {
+        if let Some(seen) = self.0.get_mut(name.as_bytes()) {
+            seen.last_used_ms = now_ms;
+        }
+    }
+
     pub fn last_sequence(&self, name: &str) -> Option<u64> {
         self.0.get(name.as_bytes())?.accepted
     }
@@ -78,7 +84,6 @@ impl Dedup {
             Some(checkpoint_record::Producer {
                 name: name.to_vec(),
                 sequence_id: seen.stored?,
-                last_used: seen.last_used_ms,
             })
         };
         self.0
@@ -87,12 +92,13 @@ impl Dedup {
             .collect()
     }
 
-    pub fn decode(stored: Vec<checkpoint_record::Producer>) -> Self {
+    /// Any of them may have been attached to the last, so all count as just used.
+    pub fn decode(stored: Vec<checkpoint_record::Producer>, now_ms: u64) -> Self {
         let decode = |each: checkpoint_record::Producer| {
             let seen = Seen {
                 accepted: Some(each.sequence_id),
                 stored: Some(each.sequence_id),
-                last_used_ms: each.last_used,
+                last_used_ms: now_ms,
             };
             (each.name.into(), seen)
         };

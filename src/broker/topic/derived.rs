@@ -32,6 +32,9 @@ pub(super) struct State {
     pub dedup: Option<Dedup>,
     pub delays: Delays,
     open: BTreeMap<TxnId, EntrySet>,
+    /// The first entries of those that have ended, until that is durable. No consumer may get past one
+    /// sooner, or a crash could hide an entry again that has been acknowledged.
+    ending: BTreeMap<TxnId, Position>,
     /// The last entry that is taken into account.
     position: Position,
     /// The position of the last record that had the whole state, and what has been applied since.
@@ -73,6 +76,8 @@ impl State {
         let Some(entries) = self.open.remove(&txn) else {
             return;
         };
+        self.ending
+            .extend(entries.first().map(|first| (txn, first)));
         if !committed {
             log.hide(entries);
         }
@@ -82,13 +87,21 @@ impl State {
     }
 
     fn ceiling(&self) -> Option<Position> {
-        self.open.values().filter_map(EntrySet::first).min()
+        let open = self.open.values().filter_map(EntrySet::first);
+        open.chain(self.ending.values().copied()).min()
     }
 
     /// Returns the aborted entries.
-    fn restore(&mut self, stored: checkpoint_record::State) -> std::io::Result<EntrySet> {
+    fn restore(
+        &mut self,
+        stored: checkpoint_record::State,
+        now_ms: u64,
+    ) -> std::io::Result<EntrySet> {
         self.position = stored.position.into();
-        self.dedup = self.dedup.take().map(|_| Dedup::decode(stored.producers));
+        self.dedup = self
+            .dedup
+            .take()
+            .map(|_| Dedup::decode(stored.producers, now_ms));
         self.open.clear();
         for open in stored.open {
             self.open
@@ -157,6 +170,7 @@ impl Derived {
             dedup: deduplicate.then(Dedup::default),
             delays: Delays::default(),
             open: BTreeMap::new(),
+            ending: BTreeMap::new(),
             position: Position::EARLIEST,
             recorded: Position::EARLIEST,
             entries_since: 0,
@@ -168,7 +182,9 @@ impl Derived {
         let restore = |bytes| {
             let record = CheckpointRecord::decode(bytes).map_err(|error| error.to_string())?;
             if let Some(whole) = record.state {
-                aborted = state.restore(whole).map_err(|error| error.to_string())?;
+                aborted = state
+                    .restore(whole, now_ms)
+                    .map_err(|error| error.to_string())?;
                 outcomes.clear();
             }
             outcomes.extend(record.outcomes);
@@ -195,6 +211,7 @@ impl Derived {
                 state.end(outcome.txn.into(), outcome.committed, log);
             }
             state.outcomes.clear();
+            state.ending.clear();
             log.set_ceiling(state.ceiling());
         }
         Ok(Self {
@@ -243,6 +260,11 @@ impl Derived {
     /// Every entry of the transaction must have been applied.
     pub fn end_transaction(&mut self, txn: TxnId, committed: bool, log: &mut ManagedLedger) {
         self.state.end(txn, committed, log);
+    }
+
+    /// To be called once its end is durable.
+    pub fn release_transaction(&mut self, txn: TxnId, log: &mut ManagedLedger) {
+        self.state.ending.remove(&txn);
         log.set_ceiling(self.state.ceiling());
     }
 

@@ -128,17 +128,14 @@ impl Topic {
 
     /// Carries out whatever its policies make due now, and reports.
     pub async fn upkeep(&self) -> Result<Upkeep, BrokerError> {
-        self.call(|task, reply, _| task.chores.reports.push(reply))
+        self.call(|task, reply, _| task.report_upkeep(false, reply))
             .await
     }
 
     /// As `upkeep`, with no grace for consumed ledgers.
     pub async fn trim(&self) -> Result<Upkeep, BrokerError> {
-        self.call(|task, reply, _| {
-            task.chores.skips_grace = true;
-            task.chores.reports.push(reply);
-        })
-        .await
+        self.call(|task, reply, _| task.report_upkeep(true, reply))
+            .await
     }
 
     /// Takes no more entries, for good. Returns the last one's position.

@@ -145,12 +145,21 @@ impl TopicTask {
     pub(super) fn handle_producer(&mut self, id: ProducerId, request: ProducerRequest, now: Now) {
         match request {
             ProducerRequest::Detach(reply) => {
-                self.producers.remove(id);
+                if let (Some(gone), Some(dedup)) =
+                    (self.producers.remove(id), &mut self.derived.state.dedup)
+                {
+                    dedup.note_detached(&gone.spec.client.name, now.ms);
+                }
                 self.waiting_producers.retain(|it| it.id != id);
                 self.producers.when_flushed(reply);
             }
             ProducerRequest::Refuse(send, error, hold) => {
+                // Once a later send is stored, the resend of this one would pass for a duplicate.
+                let is_resent = *error == BrokerError::Checksum && self.policy.deduplication;
                 self.producers.refuse(id, send, *error);
+                if is_resent {
+                    self.producers.dismiss(id);
+                }
                 self.release_when_flushed(hold);
             }
             ProducerRequest::Publish(sends, hold) => {
@@ -220,7 +229,6 @@ impl TopicTask {
     pub(super) fn end_transaction(&mut self, txn: TxnId, commit: bool, reply: Reply<()>) {
         self.after_flush(move |task, now| {
             task.derived.end_transaction(txn, commit, &mut task.log);
-            task.log_changed = true;
             let mut cursors = Vec::new();
             for subscription in task.subscriptions.values_mut() {
                 let (reply, stored) = Reply::channel();
@@ -228,7 +236,9 @@ impl TopicTask {
                 cursors.push(stored);
             }
             let checkpoint = Awaited::Checkpoint(task.derived.sync_point(&task.log));
-            task.when(checkpoint, now, |task, _| {
+            task.when(checkpoint, now, move |task, _| {
+                task.derived.release_transaction(txn, &mut task.log);
+                task.log_changed = true;
                 let stored = futures_util::future::try_join_all(cursors);
                 task.after(stored, |_, outcome, _| reply.send(outcome.map(drop)));
             });

@@ -23,6 +23,8 @@ use crate::{
 /// Most subscriptions, and most consumers, on one topic.
 const MAX_SUBSCRIPTIONS: usize = 100_000;
 const MAX_CONSUMERS: usize = 100_000;
+/// In Pulsar compaction is a subscription of this name, which operators delete to be rid of it.
+const COMPACTION: &str = "__compaction";
 
 impl TopicTask {
     pub(super) fn create_subscription(&mut self, create: Box<CreateSubscription>, now: Now) {
@@ -221,6 +223,12 @@ impl TopicTask {
         reply: Reply<()>,
         now: Now,
     ) {
+        if name.as_str() == COMPACTION
+            && !self.subscriptions.contains_key(&name)
+            && self.log.compaction().is_some()
+        {
+            return self.forget_compaction(reply, now);
+        }
         let Some(subscription) = self.subscriptions.get(&name) else {
             return reply.send(Err(no_subscription(&name)));
         };

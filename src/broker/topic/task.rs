@@ -236,7 +236,7 @@ impl TopicTask {
             self.again |= self.log.trim(self.consumed(), self.chores.skips_grace, now);
         }
         if !self.chores.reports.is_empty() && !self.again {
-            if is_stored && self.log.is_quiet() {
+            if (is_stored && self.log.is_quiet()) || self.has_clients() {
                 let report = self.upkeep_report();
                 self.chores.skips_grace = false;
                 self.chores

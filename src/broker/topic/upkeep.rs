@@ -18,7 +18,8 @@ use crate::{
 /// The age of the backlog is looked at no more often than this.
 const AGE_CHECK_INTERVAL_MS: u64 = 250;
 const RETRY_MS: u64 = 10_000;
-/// Attached producers may go on this long, and this far, past a quota. Pulsar checks only now and then,
+/// With clients attached, a backlog may be over its quota for this long and by this much.
+/// Pulsar checks only now and then,
 /// so applications expect a short burst to get through.
 const QUOTA_GRACE_MS: u64 = 1000;
 const QUOTA_GRACE_BYTES: u64 = 16 << 20;
@@ -171,7 +172,9 @@ impl TopicTask {
         let slowest = drop_ms.or(block_ms).and_then(|_| self.slowest_mark());
         let first = slowest.and_then(|it| self.log.view(false).first_from(it.next()));
         let (Some(mark), Some(first)) = (slowest, first) else {
-            self.chores.too_old_at = None;
+            if self.chores.too_old_at.take().is_some() {
+                self.chores.ages_quiet_until_ms = 0;
+            }
             return;
         };
         if self.chores.checking_ages {
@@ -244,30 +247,30 @@ impl TopicTask {
     }
 
     fn enforce_quotas(&mut self, now: Now) {
-        let mut far_over = false;
-        if let Some(quota) = self.policy.backlog_bytes
-            && let Some(excess @ 1..) = self.backlog_bytes().checked_sub(quota.limit)
-        {
-            far_over = excess > QUOTA_GRACE_BYTES;
-            if quota.action == QuotaAction::Evict {
-                // A tenth below the limit, as in Pulsar, so that not every send evicts.
-                let mark = self
-                    .log
-                    .ledgers()
-                    .mark_keeping(quota.limit - quota.limit / 10);
-                self.drop_until(mark, false);
-            }
-        }
-        if self.producers.is_empty() || self.check_quotas().is_ok() {
+        let quota = self.policy.backlog_bytes;
+        let excess = quota.map_or(0, |it| self.backlog_bytes().saturating_sub(it.limit));
+        let evict = quota.filter(|it| it.action == QuotaAction::Evict && excess > 0);
+        let block = !self.producers.is_empty() && self.check_quotas().is_err();
+        if evict.is_none() && !block {
             self.chores.over_quota_since_ms = None;
             return;
         }
         let ends = *self.chores.over_quota_since_ms.get_or_insert(now.ms) + QUOTA_GRACE_MS;
-        if far_over || ends <= now.ms {
+        if now.ms < ends && excess <= QUOTA_GRACE_BYTES && (block || !self.consumers.is_empty()) {
+            return self.chores.due_at(ends);
+        }
+        self.chores.over_quota_since_ms = None;
+        if let Some(quota) = evict {
+            // A tenth below the limit, as in Pulsar, so that not every send evicts.
+            let mark = self
+                .log
+                .ledgers()
+                .mark_keeping(quota.limit - quota.limit / 10);
+            self.drop_until(mark, false);
+        }
+        if block {
             tracing::info!("the backlog is over its quota, so producers are turned away");
             self.producers.dismiss_all();
-        } else {
-            self.chores.due_at(ends);
         }
     }
 
@@ -368,6 +371,29 @@ impl TopicTask {
             }
         });
         Ok(())
+    }
+
+    /// Drops the compacted view, and with it the hold on what is not compacted yet.
+    pub(super) fn forget_compaction(&mut self, reply: Reply<()>, now: Now) {
+        if self.chores.compacting.is_some() {
+            return reply.send(Err(BrokerError::InUse(
+                "a compaction is in progress".to_owned(),
+            )));
+        }
+        self.log.clear_compacted();
+        (self.log_changed, self.chores.compaction) = (true, CompactionStatus::NotRun);
+        self.when(Awaited::List(self.log.last_change()), now, |_, _| {
+            reply.send(Ok(()))
+        });
+    }
+
+    /// A topic with clients may never be at rest, and sees to everything by itself.
+    pub(super) fn report_upkeep(&mut self, skip_grace: bool, reply: Reply<Upkeep>) {
+        if self.has_clients() {
+            return reply.send(Ok(self.upkeep_report()));
+        }
+        self.chores.skips_grace |= skip_grace;
+        self.chores.reports.push(reply);
     }
 
     /// Whether everything that trimming goes by is stored. If not, it is asked for without delay.

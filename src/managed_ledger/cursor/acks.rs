@@ -129,7 +129,9 @@ impl AckSet {
         remaining: Option<BatchBits>,
         view: View<'_>,
     ) {
-        if self.is_acknowledged(position) || !view.contains(position) {
+        // A consumer may hold an entry that compaction has since taken out of its view.
+        let exists = || view.contains(position) || view.ledgers().view().contains(position);
+        if self.is_acknowledged(position) || !exists() {
             return;
         }
         if let Some(remaining) = remaining {
@@ -148,7 +150,8 @@ impl AckSet {
                 return;
             }
         }
-        if view.first_from(self.mark.next()) == Some(position) {
+        let first = self.next_unacknowledged(self.mark.next(), view);
+        if first.is_none_or(|first| first >= position) {
             self.advance_mark(position, view);
         } else {
             self.set_unfinished(position, None);

@@ -40,7 +40,7 @@ impl Fixture {
         reader.await.unwrap().numbers().await
     }
 
-    fn attach(
+    pub(super) fn attach(
         &self,
         spec: ProducerSpec,
     ) -> (
@@ -320,4 +320,58 @@ async fn partial_acks_beyond_their_memory_limit_get_no_receipt() {
     let (reply, answered) = Reply::channel();
     consumer.handle.sync(reply);
     assert!(matches!(answered.await, Err(BrokerError::NotAllowed(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_send_is_not_overtaken_while_deduplicating() {
+    let mut it = Fixture::plain().await;
+    it.change_policy(|it| it.deduplication = true);
+    let damaged = SendId {
+        sequence: 0,
+        highest_sequence: 0,
+    };
+    it.producer
+        .refuse(damaged, BrokerError::Checksum, Box::new(()));
+    it.send(1);
+    let (producer, granted) = it.attach(producer_spec("test", AccessMode::Shared));
+    granted.await.unwrap();
+    it.producer = producer;
+    (0..2).for_each(|id| it.send(id));
+    assert_eq!(it.stored().await, [0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_producer_is_remembered_across_a_crash() {
+    let mut it = Fixture::new(FakeCluster::new(1), small_ledgers()).await;
+    it.change_policy(|it| it.deduplication = true);
+    (0..4).for_each(|id| it.send(id));
+    sleep(7 * 3600 * SECOND).await;
+    let mut it = it.after_crash().await;
+    it.producer.close(Reply::none());
+    let (other, granted) = it.attach(producer_spec("other", AccessMode::Shared));
+    granted.await.unwrap();
+    it.producer = other;
+    (0..4).for_each(|_| it.publish_with(|it| it.producer_name = "other".to_owned()));
+    sleep(SECOND).await;
+    let back = it.attach(producer_spec("test", AccessMode::Shared));
+    assert_eq!(back.1.await.unwrap().last_sequence, Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_shows_its_messages_only_once_it_is_durable() {
+    let mut it = Fixture::plain().await;
+    let txn = TxnId {
+        coordinator: 1,
+        number: 2,
+    };
+    it.context.admissions.admit(txn, name());
+    let consumer = it.subscribe(Shared, 9).await.unwrap();
+    it.publish_with(|it| (it.txnid_most_bits, it.txnid_least_bits) = (Some(1), Some(2)));
+    assert!(consumer.numbers().await.is_empty());
+    it.cluster.bookies[0].hold_adds();
+    let mut commit = Box::pin(it.topic.end_transaction(txn, true));
+    assert!((&mut commit).now_or_never().is_none() && consumer.numbers().await.is_empty());
+    it.cluster.bookies[0].release_adds();
+    commit.await.unwrap();
+    assert_eq!(consumer.numbers().await, [0]);
 }

@@ -3,6 +3,7 @@
 mod churn;
 mod durability;
 mod features;
+mod policies;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
