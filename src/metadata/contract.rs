@@ -132,7 +132,10 @@ async fn bad_paths_are_refused(store: &dyn MetadataStore) {
         assert!(refused, "{path:?}: {errors:?}");
     }
     create(store, &longest).await;
-    assert_eq!(store.children("/").await.unwrap(), [&longest[1..]]);
+    assert_eq!(
+        store.children("/").await.unwrap(),
+        [&longest[1..=MAX_PART_BYTES]]
+    );
 }
 
 async fn values_of_every_size_come_back(store: &dyn MetadataStore) {

@@ -145,7 +145,7 @@ fn sticky_ranges_are_inclusive_and_uncovered_keys_wait() {
 #[test]
 fn empty_backward_and_overlapping_sticky_ranges_are_refused() {
     let broker = Broker::start();
-    let _holder = broker.consumer(sticky(&[(100, 200)]));
+    let mut holder = broker.consumer(sticky(&[(100, 200)]));
     for ranges in [
         &[][..],
         &[(200, 300)],
@@ -155,7 +155,8 @@ fn empty_backward_and_overlapping_sticky_ranges_are_refused() {
         &[(-1, 5)],
         &[(300, 65_536)],
     ] {
-        let refusal = broker.try_consumer(sticky(ranges)).err();
+        let contend = || broker.try_consumer(sticky(ranges));
+        let refusal = holder.connection.alive_during(contend).err();
         assert_eq!(
             refusal.map(|refusal| refusal.code),
             Some(ServerError::ConsumerAssignError),

@@ -22,7 +22,7 @@ use std::{
 
 use sled::IVec;
 
-use super::room::Room;
+use super::{room::Room, tree::TIDY_KEY};
 use crate::metadata::MetadataError;
 
 /// A leaf page has about 20 keys at most and an index page 320, which keeps both under 128 KiB.
@@ -179,7 +179,8 @@ impl Disk {
     }
 
     pub fn insert(&mut self, key: &[u8], value: &[u8]) -> Result<(), MetadataError> {
-        assert!(key.len() + value.len() <= MAX_ITEM_BYTES);
+        // One item holds a whole path, which its page has room to spare for.
+        assert!(key.len() + value.len() <= MAX_ITEM_BYTES || key == TIDY_KEY);
         self.change(|db| db.insert(key, value))
     }
 

@@ -11,7 +11,7 @@ use crate::metadata::{Expect, MetadataError, Node, Version, rules};
 
 const FORMAT_KEY: &[u8] = b"format";
 const FORMAT: &[u8] = b"1";
-const TIDY_KEY: &[u8] = b"tidy";
+pub(super) const TIDY_KEY: &[u8] = b"tidy";
 
 const NODE: u8 = b'N';
 const CHUNK: u8 = b'V';
