@@ -168,6 +168,8 @@ pub(super) struct Outbox {
     queue: Mutex<Queue>,
     /// In the queue or being written.
     bytes: AtomicUsize,
+    /// Its part of the total. Frames count there until all of them are written, as they are kept so long.
+    charged: AtomicUsize,
     total: Arc<Total>,
     wake_writer: Notify,
 }
@@ -177,6 +179,7 @@ impl Outbox {
         Self {
             queue: Mutex::default(),
             bytes: AtomicUsize::new(0),
+            charged: AtomicUsize::new(0),
             total,
             wake_writer: Notify::new(),
         }
@@ -197,6 +200,7 @@ impl Outbox {
         fill(&mut queue.frames);
         let added = queue.frames.len() - before;
         self.bytes.fetch_add(added, Relaxed);
+        self.charged.fetch_add(added, Relaxed);
         self.total.bytes.fetch_add(added, SeqCst);
         drop(queue);
         if before == 0 {
@@ -237,7 +241,7 @@ impl Outbox {
     pub fn discard(&self) {
         let mut queue = self.queue.lock();
         (queue.frames, queue.closed) = (Frames::default(), true);
-        let bytes = self.bytes.swap(0, Relaxed);
+        let bytes = self.charged.swap(0, Relaxed);
         drop(queue);
         self.total.release(bytes);
     }
@@ -263,7 +267,10 @@ impl Outbox {
             } else {
                 self.wake_writer.notified().await;
             }
+            let written = frames.len();
             frames.clear();
+            self.charged.fetch_sub(written, Relaxed);
+            self.total.release(written);
         }
     }
 
@@ -287,7 +294,7 @@ impl Outbox {
             }
             if done == before
                 && self.total.is_full()
-                && self.bytes.load(Relaxed) > SCARCE_ROOM_BYTES
+                && self.charged.load(Relaxed) > SCARCE_ROOM_BYTES
             {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
@@ -314,7 +321,6 @@ impl Outbox {
             IoSlice::advance_slices(&mut rest, written);
             *done += written;
             self.bytes.fetch_sub(written, Relaxed);
-            self.total.release(written);
             if self.is_drained() {
                 let resumes = std::mem::take(&mut self.queue.lock().resumes);
                 resumes.into_iter().for_each(|resume| resume());
@@ -326,7 +332,7 @@ impl Outbox {
 
 impl Drop for Outbox {
     fn drop(&mut self) {
-        self.total.release(*self.bytes.get_mut());
+        self.total.release(*self.charged.get_mut());
     }
 }
 
@@ -367,13 +373,14 @@ mod tests {
         let total = Arc::new(Total::default());
         let (stalled, healthy) = (Outbox::new(total.clone()), Outbox::new(total));
         let body = Bytes::from(vec![0; MAX_TOTAL_BYTES / 8]);
-        for _ in 0..9 {
+        for _ in 0..8 {
             assert!(stalled.push(|frames| frames.entry(&CommandMessage::default(), body.clone())));
         }
         let (resume, mut resumed) = oneshot::channel();
         assert_eq!(healthy.room(), 0);
         healthy.on_room(Box::new(|| resume.send(()).unwrap()));
-        let (socket, _client) = tokio::io::duplex(1000);
+        // Much of it is written, and none of it can be freed.
+        let (socket, _client) = tokio::io::duplex(MAX_TOTAL_BYTES / 4);
         let error = stalled.write_to(socket).await.unwrap_err();
         assert!(error.kind() == io::ErrorKind::OutOfMemory && resumed.try_recv().is_err());
         stalled.discard();
