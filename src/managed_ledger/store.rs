@@ -19,7 +19,6 @@ use super::{
     reads::READ_BYTES,
 };
 use crate::{
-    clock::Clock,
     config::{Config, Digest},
     ledger::{DigestType, LedgerClient, LedgerError, LedgerSpec, LedgerWriter, Quorum},
     metadata::{Expect, MetadataError, MetadataStore},
@@ -40,7 +39,6 @@ struct Shared {
     quorum: Quorum,
     metadata: Arc<dyn MetadataStore>,
     ledgers: LedgerClient,
-    clock: Arc<dyn Clock>,
     cache: Arc<CacheBudget>,
     reads: Arc<Semaphore>,
 }
@@ -54,7 +52,6 @@ impl LogStore {
         quorum: Quorum,
         metadata: Arc<dyn MetadataStore>,
         ledgers: LedgerClient,
-        clock: Arc<dyn Clock>,
     ) -> Self {
         let cache = CacheBudget::new(
             (config.managed_ledger_cache_size_mb as usize) << 20,
@@ -70,7 +67,6 @@ impl LogStore {
             quorum,
             metadata,
             ledgers,
-            clock,
             cache: Arc::new(cache),
             reads: Arc::new(reads),
         }))
@@ -254,10 +250,6 @@ impl LogStore {
 
     pub(super) fn metadata(&self) -> &dyn MetadataStore {
         &*self.0.metadata
-    }
-
-    pub(super) fn clock(&self) -> &dyn Clock {
-        &*self.0.clock
     }
 
     pub(super) fn new_cache(&self) -> Cache {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{Entry, Ledgers, LogStore, NewEntry, ledgers::Ledger};
 use crate::{
-    clock::TestClock,
     config::Config,
     ledger::{Quorum, testing::FakeCluster},
     names::{LedgerId, Position},
@@ -53,6 +52,6 @@ pub fn log_store(cluster: &FakeCluster, config: Config) -> LogStore {
         write: copies,
         ack: copies,
     };
-    let (metadata, clock) = (cluster.metadata.clone(), Arc::new(TestClock::start()));
-    LogStore::new(Arc::new(config), quorum, metadata, cluster.client(), clock)
+    let metadata = cluster.metadata.clone();
+    LogStore::new(Arc::new(config), quorum, metadata, cluster.client())
 }

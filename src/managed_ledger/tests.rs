@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bookie::BookieState,
-    clock::Now,
+    clock::{Now, TestClock},
     config::Config,
     ledger::testing::{FakeCluster, spec},
     names::{Position, SubscriptionName},
@@ -27,6 +27,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 struct Fixture {
     cluster: FakeCluster,
     store: LogStore,
+    clock: TestClock,
     log: ManagedLedger,
     cursors: Vec<(SubscriptionName, Cursor)>,
 }
@@ -62,6 +63,7 @@ impl Fixture {
         store.create(&topic()).await.unwrap();
         let (log, cursors) = store.open(&topic(), KEEP_NOTHING).await.unwrap();
         Self {
+            clock: TestClock::start(),
             cluster,
             store,
             log,
@@ -74,7 +76,7 @@ impl Fixture {
     }
 
     fn now(&self) -> Now {
-        Now::read(self.store.clock())
+        Now::read(&self.clock)
     }
 
     /// Drives the log until it has nothing left to do.

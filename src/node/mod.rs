@@ -122,13 +122,7 @@ impl Node {
         } = ground;
         let quorum = bookies.quorum;
         let ledgers = LedgerClient::new(metadata.clone(), bookies.handles(), clock.clone());
-        let logs = LogStore::new(
-            config.clone(),
-            quorum,
-            metadata.clone(),
-            ledgers,
-            clock.clone(),
-        );
+        let logs = LogStore::new(config.clone(), quorum, metadata.clone(), ledgers);
         let broker = match Broker::start(config, metadata, logs, quorum, clock, ports).await {
             Ok(broker) => broker,
             Err(error) => {

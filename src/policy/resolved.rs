@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{config::Config, managed_ledger::RetentionLimits};
+use crate::managed_ledger::RetentionLimits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaAction {
@@ -92,7 +92,8 @@ impl TopicPolicy {
     };
 
     /// What the settings alone give.
-    pub fn of_broker(config: &Config) -> Self {
+    #[cfg(test)]
+    pub fn of_broker(config: &crate::config::Config) -> Self {
         let resolved = super::Layers::default().resolve(config);
         resolved.expect("settings give well-formed policies")
     }

@@ -96,7 +96,7 @@ impl Store {
             .map(|it| it.clone() as Arc<dyn Bookie>);
         let ledgers = LedgerClient::new(self.clone(), bookies.collect(), clock.clone());
         let quorum = spec(1, 1, 1).quorum;
-        let logs = LogStore::new(config.clone(), quorum, self.clone(), ledgers, clock.clone());
+        let logs = LogStore::new(config.clone(), quorum, self.clone(), ledgers);
         Broker::start(config, self.clone(), logs, quorum, clock, ports).await
     }
 

@@ -22,13 +22,7 @@ async fn try_start(cluster: &FakeCluster) -> Result<Broker, BrokerError> {
     });
     let (store, clock) = (cluster.metadata.clone(), Arc::new(TestClock::start()));
     let quorum = spec(1, 1, 1).quorum;
-    let logs = LogStore::new(
-        config.clone(),
-        quorum,
-        store.clone(),
-        cluster.client(),
-        clock.clone(),
-    );
+    let logs = LogStore::new(config.clone(), quorum, store.clone(), cluster.client());
     Broker::start(
         config,
         store,
