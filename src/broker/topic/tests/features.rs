@@ -216,6 +216,9 @@ async fn the_backlog_adds_up_with_delays_nacks_and_a_reload() {
     it.topic.close(true).await.unwrap();
     let it = it.after_crash().await;
     assert_eq!(counts(&it).await, (70, 20));
+    let again = it.subscribe(Shared, 100).await.unwrap().receive().await;
+    let redeliveries = Vec::from_iter(again.iter().map(|it| it.redeliveries));
+    assert_eq!(redeliveries, [vec![1; 10], vec![0; 40]].concat());
     it.topic
         .skip(SubscriptionName::parse("s").unwrap(), u64::MAX)
         .await
