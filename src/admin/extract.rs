@@ -3,16 +3,18 @@
 //! A route spells its names `{cluster}`, `{tenant}`, `{namespace}`, `{topic}` and `{subscription}`.
 //! A topic is persistent unless the route says otherwise, by `{domain}` or in so many words.
 
+use std::str::FromStr;
+
 use axum::{
     body::to_bytes,
-    extract::{FromRequest, FromRequestParts, MatchedPath, Query, Request},
+    extract::{FromRequest, FromRequestParts, Query, Request},
     http::{StatusCode, request::Parts},
 };
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::{error::Refusal, server::READ_TIME};
+use super::{error::Refusal, server::READ_TIME, table::Pattern};
 use crate::names::{Domain, NamespaceName, SubscriptionName, TopicName, form_decode};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
@@ -20,9 +22,8 @@ const MAX_BODY_BYTES: usize = 256 * 1024;
 /// The path segment at `{name}` as it was sent. axum's own extractors decode it, which loses the
 /// difference between `+` and `%2B`.
 fn segment<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
-    let route = parts.extensions.get::<MatchedPath>();
-    let route = route.map_or("", MatchedPath::as_str).split('/');
-    let mut segments = route.zip(parts.uri.path().split('/'));
+    let Pattern(route) = parts.extensions.get()?;
+    let mut segments = route.split('/').zip(parts.uri.path().split('/'));
     let found = segments.find(|(slot, _)| *slot == name);
     found.map(|(_, sent)| sent)
 }
@@ -31,11 +32,9 @@ fn raw<'a>(parts: &'a Parts, name: &str) -> &'a str {
     segment(parts, name).expect("the route has this name")
 }
 
-/// `{domain}` also catches the resources that have no route of their own.
-fn domain(parts: &Parts) -> Result<Domain, Refusal> {
-    let unknown = || Refusal::unsupported(format!("{} {}", parts.method, parts.uri.path()));
+fn domain(parts: &Parts) -> Domain {
     let sent = segment(parts, "{domain}").or_else(|| segment(parts, "non-persistent"));
-    (sent.map_or(Some(Domain::Persistent), Domain::parse)).ok_or_else(unknown)
+    sent.and_then(Domain::parse).unwrap_or(Domain::Persistent)
 }
 
 fn not_utf8(raw: &str) -> Refusal {
@@ -49,10 +48,7 @@ fn decoded(parts: &Parts, name: &str) -> Result<String, Refusal> {
 
 fn namespace(parts: &Parts) -> Result<NamespaceName, Refusal> {
     let tenant = decoded(parts, "{tenant}")?;
-    let mut namespace = decoded(parts, "{namespace}")?;
-    if segment(parts, "{cluster}").is_some() {
-        namespace = format!("{}/{namespace}", decoded(parts, "{cluster}")?);
-    }
+    let namespace = decoded(parts, "{namespace}")?;
     Ok(NamespaceName::new(&tenant, &namespace)?)
 }
 
@@ -82,18 +78,43 @@ from_path! {
     ClusterPath(String) = |parts| decoded(parts, "{cluster}")?;
     TenantPath(String) = |parts| decoded(parts, "{tenant}")?;
     NamespacePath(NamespaceName) = |parts| namespace(parts)?;
-    CountPath(u64) = |parts| {
-        let wrong = |_| Refusal::bad_request("the count in the path must be a whole number");
-        raw(parts, "{count}").parse().map_err(wrong)?
-    };
-    DomainPath(Domain) = |parts| domain(parts)?;
+    DomainPath(Domain) = |parts| domain(parts);
     TopicPath(TopicName) = |parts| {
-        TopicName::in_domain(domain(parts)?, namespace(parts)?, &decoded(parts, "{topic}")?)?
+        TopicName::in_domain(domain(parts), namespace(parts)?, &decoded(parts, "{topic}")?)?
     };
     SubscriptionPath(SubscriptionName) = |parts| {
         let raw = raw(parts, "{subscription}");
         SubscriptionName::parse(&decode_subscription(raw).ok_or_else(|| not_utf8(raw))?)?
     };
+}
+
+/// The other names in a path, each asked for as the route spells it: `{bundle}`.
+pub struct Segments(Parts);
+
+impl Segments {
+    pub fn has(&self, name: &str) -> bool {
+        segment(&self.0, name).is_some()
+    }
+
+    /// Unlike in a topic's name, a `+` stands for itself.
+    pub fn text(&self, name: &str) -> Result<String, Refusal> {
+        let raw = raw(&self.0, name);
+        let text = percent_decode_str(raw).decode_utf8();
+        Ok(text.map_err(|_| not_utf8(raw))?.into_owned())
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
+        let wrong = |_| Refusal::bad_request(format!("{name} in the path must be a whole number"));
+        raw(&self.0, name).parse().map_err(wrong)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Segments {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Ok(Self(parts.clone()))
+    }
 }
 
 /// The query string. Options that a route does not ask for are ignored, as in Pulsar.
@@ -110,6 +131,11 @@ impl Options {
             let wrong = |_| Refusal::bad_request(format!("{name} must be true or false"));
             text.to_ascii_lowercase().parse().map_err(wrong)
         })
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Refusal> {
+        let wrong = |_| Refusal::bad_request(format!("{name} must be a whole number"));
+        self.text(name).map(str::parse).transpose().map_err(wrong)
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, Refusal> {

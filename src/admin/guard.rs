@@ -4,21 +4,22 @@
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
-    Extension,
-    extract::{Request, State},
+    extract::Request,
     http::{
-        HeaderMap, StatusCode,
+        HeaderMap, StatusCode, Uri,
         header::{AUTHORIZATION, HOST, ORIGIN},
+        request::Parts,
         uri::Authority,
     },
-    middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
     error::Refusal,
+    legacy::{self, Legacy},
     permission::{self, Need},
+    table::Routes,
 };
 use crate::{
     auth::{Authenticator, Caller, Origin, Rejection},
@@ -26,32 +27,59 @@ use crate::{
     config::Config,
 };
 
-pub async fn check(
-    State((broker, authenticator)): State<(Broker, Arc<Authenticator>)>,
-    Extension(origin): Extension<Arc<Origin>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
-    let (mut parts, body) = request.into_parts();
-    if !parts.method.is_safe() {
-        check_origin(&parts.headers, broker.config())?;
+pub struct Guard {
+    pub routes: Routes,
+    pub broker: Broker,
+    pub authenticator: Arc<Authenticator>,
+}
+
+impl Guard {
+    pub async fn serve(&self, request: Request, origin: Arc<Origin>) -> Response {
+        self.pass(request, origin).await.into_response()
     }
-    let route = permission::route_of(&parts);
-    let need = match permission::need(&parts.method, route, parts.uri.path()) {
-        Need::Nothing if route == "/metrics" && broker.config().authenticate_metrics_endpoint => {
-            Need::AnyRole
+
+    async fn pass(&self, request: Request, origin: Arc<Origin>) -> Result<Response, Refusal> {
+        let (broker, config) = (&self.broker, self.broker.config());
+        let (mut parts, body) = request.into_parts();
+        if !parts.method.is_safe() {
+            check_origin(&parts.headers, &config)?;
         }
-        need => need,
-    };
-    if need != Need::Nothing && authenticator.is_enabled() {
-        let now_ms = broker.clock().now_ms();
-        let caller = identify(&authenticator, &parts.headers, &origin, now_ms).map_err(|why| {
-            tracing::warn!("refusing a request from {}: {why}", origin.address);
-            Refusal::new(StatusCode::UNAUTHORIZED, why.to_string())
-        })?;
-        permission::check(&broker, &caller, need, &mut parts).await?;
+        normalize_path(&mut parts)?;
+        let route = self.routes.find(&parts.method, parts.uri.path());
+        let need = match route.as_ref().map_or(Need::SuperUser, |it| it.need) {
+            Need::Scrape if !config.security.authenticate_metrics_endpoint => Need::Nothing,
+            need => need,
+        };
+        if let Ok(route) = route {
+            parts.extensions.insert(route.pattern.clone());
+        }
+        if need != Need::Nothing && self.authenticator.is_enabled() {
+            let now_ms = broker.clock().now_ms();
+            let caller = identify(&self.authenticator, &parts.headers, &origin, now_ms);
+            let caller = caller.map_err(|why| {
+                tracing::warn!("refusing a request from {}: {why}", origin.address);
+                Refusal::new(StatusCode::UNAUTHORIZED, why.to_string())
+            })?;
+            permission::check(broker, &caller, need, &mut parts).await?;
+        }
+        parts.extensions.insert(origin);
+        Ok((route?.action)(Request::from_parts(parts, body), broker.clone()).await)
     }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+/// Pulsar takes every path with or without a slash at its end.
+fn normalize_path(parts: &mut Parts) -> Result<(), Refusal> {
+    let path = parts.uri.path();
+    let path = (path.strip_suffix('/').filter(|it| !it.is_empty())).unwrap_or(path);
+    let current = legacy::current_path(path);
+    if current.is_some() {
+        parts.extensions.insert(Legacy);
+    }
+    let mut target = current.unwrap_or_else(|| path.to_owned());
+    target.extend(parts.uri.query().into_iter().flat_map(|query| ["?", query]));
+    let too_long = |error| Refusal::bad_request(format!("the path cannot be used: {error}"));
+    parts.uri = Uri::try_from(target).map_err(too_long)?;
+    Ok(())
 }
 
 /// A header counts before a certificate, which may be there only to get through the handshake.
@@ -103,7 +131,7 @@ pub fn check_origin(headers: &HeaderMap, config: &Config) -> Result<(), Refusal>
 fn is_ours(authority: &str, config: &Config) -> bool {
     authority.parse().is_ok_and(|authority: Authority| {
         let host = authority.host().trim_matches(['[', ']']);
-        let advertised = config.advertised_address.as_deref();
+        let advertised = config.network.advertised_address.as_deref();
         host.parse::<IpAddr>().is_ok()
             || host.eq_ignore_ascii_case("localhost")
             || advertised.is_some_and(|name| name.eq_ignore_ascii_case(host))

@@ -8,11 +8,12 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, extract::State, http::header::CONTENT_TYPE, routing::get};
+use axum::{extract::State, http::header::CONTENT_TYPE};
 use futures_util::future::join_all;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::time::{sleep, timeout};
 
+use super::{permission::Need, table::Routes};
 use crate::{
     broker::{
         Broker,
@@ -104,12 +105,12 @@ impl Metrics {
         INSTALLED.get_or_init(install).clone()
     }
 
-    pub(super) fn routes(self) -> Router<Broker> {
+    pub(super) fn add_routes(self, routes: &mut Routes) {
         let page = |State(broker): State<Broker>| async move {
             let page = broker_series(&broker).await + &self.0.render();
             ([(CONTENT_TYPE, TEXT_FORMAT)], page)
         };
-        Router::new().route("/metrics", get(page))
+        routes.at("/metrics").get(Need::Scrape, page);
     }
 
     /// Histograms keep every sample until this or a scrape folds them.
@@ -130,7 +131,7 @@ async fn loaded_stats(broker: &Broker) -> BTreeMap<TopicName, TopicStats> {
 }
 
 async fn broker_series(broker: &Broker) -> String {
-    let cluster = label("cluster", &broker.config().cluster_name);
+    let cluster = label("cluster", &broker.config().network.cluster_name);
     let stats = loaded_stats(broker).await;
     let mut namespaces = BTreeMap::<String, f64>::new();
     let (mut topics, mut subscriptions) = (Vec::new(), Vec::new());

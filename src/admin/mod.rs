@@ -4,15 +4,15 @@
 mod error;
 mod extract;
 mod guard;
+mod legacy;
 mod metrics;
 mod permission;
 mod routes;
 mod server;
 mod stats;
+mod table;
 
 use std::sync::Arc;
-
-use axum::middleware;
 
 pub use self::metrics::Metrics;
 use crate::{
@@ -28,17 +28,15 @@ pub async fn serve(
     metrics: Metrics,
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
-    let router = routes::all()
-        .merge(metrics.clone().routes())
-        .fallback(routes::unknown)
-        .method_not_allowed_fallback(routes::unknown)
-        .layer(middleware::from_fn_with_state(
-            (broker.clone(), authenticator),
-            guard::check,
-        ))
-        .with_state(broker);
+    let mut routes = routes::all();
+    metrics.clone().add_routes(&mut routes);
+    let guard = guard::Guard {
+        routes,
+        broker,
+        authenticator,
+    };
     tokio::select! {
-        () = server::run(entrances, router, stop) => {}
+        () = server::run(entrances, Arc::new(guard), stop) => {}
         () = metrics.keep_up() => {}
     }
 }

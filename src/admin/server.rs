@@ -1,18 +1,10 @@
 //! HTTP connections: how many, how slow, and how they end.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use axum::{Router, http::Uri};
-use hyper::{
-    Request,
-    body::Incoming,
-    server::conn::http1,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use axum::body::Body;
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::watch,
@@ -20,6 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::guard::Guard;
 use crate::auth::{Arrival, Entrances, Origin, Stream};
 
 /// Further connections wait in the listen queue.
@@ -32,7 +25,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
-pub async fn run(mut entrances: Entrances, router: Router, stop: impl Future<Output = ()>) {
+pub async fn run(mut entrances: Entrances, guard: Arc<Guard>, stop: impl Future<Output = ()>) {
     let mut stop = pin!(stop);
     let (running, stopped) = watch::channel(());
     let mut connections = JoinSet::new();
@@ -42,7 +35,7 @@ pub async fn run(mut entrances: Entrances, router: Router, stop: impl Future<Out
             Some(_) = connections.join_next() => {}
             accepted = entrances.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok(arrival) => {
-                    connections.spawn(welcome(arrival, router.clone(), stopped.clone()));
+                    connections.spawn(welcome(arrival, guard.clone(), stopped.clone()));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -55,14 +48,14 @@ pub async fn run(mut entrances: Entrances, router: Router, stop: impl Future<Out
     let _ = timeout(DRAIN_TIME, connections.join_all()).await;
 }
 
-async fn welcome(arrival: Arrival, router: Router, mut stopped: watch::Receiver<()>) {
+async fn welcome(arrival: Arrival, guard: Arc<Guard>, mut stopped: watch::Receiver<()>) {
     let opened = tokio::select! {
         opened = arrival.open() => opened,
         _ = stopped.changed() => None,
     };
     match opened {
-        Some((Stream::Plain(socket), origin)) => converse(socket, origin, router, stopped).await,
-        Some((Stream::Tls(socket), origin)) => converse(socket, origin, router, stopped).await,
+        Some((Stream::Plain(socket), origin)) => converse(socket, origin, guard, stopped).await,
+        Some((Stream::Tls(socket), origin)) => converse(socket, origin, guard, stopped).await,
         None => {}
     }
 }
@@ -70,17 +63,13 @@ async fn welcome(arrival: Arrival, router: Router, mut stopped: watch::Receiver<
 async fn converse(
     socket: impl AsyncRead + AsyncWrite + Unpin,
     origin: Origin,
-    router: Router,
+    guard: Arc<Guard>,
     mut stopped: watch::Receiver<()>,
 ) {
     let origin = Arc::new(origin);
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|mut request: Request<Incoming>| {
-        if let Some(uri) = without_trailing_slash(request.uri()) {
-            *request.uri_mut() = uri;
-        }
-        request.extensions_mut().insert(origin.clone());
-        router.call(request)
+    let service = service_fn(|request: Request<Incoming>| {
+        let (guard, origin) = (guard.clone(), origin.clone());
+        async move { Ok::<_, Infallible>(guard.serve(request.map(Body::new), origin).await) }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -97,17 +86,5 @@ async fn converse(
     };
     if let Err(error) = outcome {
         tracing::debug!("an HTTP connection ended: {error}");
-    }
-}
-
-/// Pulsar takes every path with or without one.
-fn without_trailing_slash(uri: &Uri) -> Option<Uri> {
-    let path = uri
-        .path()
-        .strip_suffix('/')
-        .filter(|path| !path.is_empty())?;
-    match uri.query() {
-        Some(query) => format!("{path}?{query}").parse().ok(),
-        None => path.parse().ok(),
     }
 }

@@ -24,7 +24,11 @@ pub struct Passwords(HashMap<String, Entry>);
 impl Passwords {
     pub fn load(config: &Config) -> Result<Self, SetupError> {
         let missing = || SetupError::new(KEY, "AuthenticationProviderBasic needs an htpasswd file");
-        let source = config.basic_auth_conf.as_ref().ok_or_else(missing)?;
+        let source = config
+            .security
+            .basic_auth_conf
+            .as_ref()
+            .ok_or_else(missing)?;
         let bytes = material::resolve(KEY, source.reveal())?;
         let mut users = HashMap::new();
         for (line, number) in String::from_utf8_lossy(&bytes).lines().zip(1..) {

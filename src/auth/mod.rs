@@ -86,11 +86,11 @@ pub struct Authenticator {
 
 impl Authenticator {
     pub fn load(config: &Config) -> Result<Self, SetupError> {
-        if !config.authentication_enabled {
+        if !config.security.authentication_enabled {
             return Ok(Self::default());
         }
-        let uses = |provider| config.authentication_providers.contains(&provider);
-        let anonymous = config.anonymous_user_role.as_deref();
+        let uses = |provider| config.security.authentication_providers.contains(&provider);
+        let anonymous = config.security.anonymous_user_role.as_deref();
         let anonymous = anonymous.map(|role| Caller::new(role, None)).transpose();
         Ok(Self {
             enabled: true,

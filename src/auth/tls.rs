@@ -30,13 +30,19 @@ impl Tls {
     pub fn load(config: &Config, scheme: Scheme) -> Result<Self, SetupError> {
         let ((protocols_key, protocols), (ciphers_key, ciphers)) = if scheme.is_web() {
             (
-                ("webServiceTlsProtocols", &config.web_service_tls_protocols),
-                ("webServiceTlsCiphers", &config.web_service_tls_ciphers),
+                (
+                    "webServiceTlsProtocols",
+                    &config.security.web_service_tls_protocols,
+                ),
+                (
+                    "webServiceTlsCiphers",
+                    &config.security.web_service_tls_ciphers,
+                ),
             )
         } else {
             (
-                ("tlsProtocols", &config.tls_protocols),
-                ("tlsCiphers", &config.tls_ciphers),
+                ("tlsProtocols", &config.security.tls_protocols),
+                ("tlsCiphers", &config.security.tls_ciphers),
             )
         };
         let allows = |list: &[String], name: &str| {
@@ -107,9 +113,10 @@ fn unusable(key: &'static str, cause: impl Display) -> SetupError {
 fn identity(config: &Config, provider: &CryptoProvider) -> Result<CertifiedKey, SetupError> {
     const CHAIN: &str = "tlsCertificateFilePath";
     const KEY: &str = "tlsKeyFilePath";
-    let chain = certificates(CHAIN, config.tls_certificate_file_path.as_deref())?;
-    let key = PrivateKeyDer::from_pem_slice(&read(KEY, config.tls_key_file_path.as_deref())?)
-        .map_err(|_| SetupError::new(KEY, "expected an unencrypted private key in PEM form"))?;
+    let chain = certificates(CHAIN, config.security.tls_certificate_file_path.as_deref())?;
+    let key =
+        PrivateKeyDer::from_pem_slice(&read(KEY, config.security.tls_key_file_path.as_deref())?)
+            .map_err(|_| SetupError::new(KEY, "expected an unencrypted private key in PEM form"))?;
     let key = provider.key_provider.load_private_key(key);
     let key = key.map_err(|cause| unusable(KEY, cause))?;
     // rustls's own comparison would refuse an X.509 v1 certificate, which clients may well take.
@@ -128,10 +135,12 @@ fn client_verifier(
     provider: Arc<CryptoProvider>,
 ) -> Result<Arc<dyn ClientCertVerifier>, SetupError> {
     const KEY: &str = "tlsTrustCertsFilePath";
-    let required = config.tls_require_trusted_client_cert_on_connect;
-    let Some(path) = config.tls_trust_certs_file_path.as_deref() else {
-        let providers = &config.authentication_providers;
-        if required || (config.authentication_enabled && providers.contains(&Provider::Tls)) {
+    let required = config.security.tls_require_trusted_client_cert_on_connect;
+    let Some(path) = config.security.tls_trust_certs_file_path.as_deref() else {
+        let providers = &config.security.authentication_providers;
+        if required
+            || (config.security.authentication_enabled && providers.contains(&Provider::Tls))
+        {
             let why = "client certificates cannot be verified without this file";
             return Err(SetupError::new(KEY, why));
         }

@@ -27,15 +27,21 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn load(config: &Config) -> Result<Self, SetupError> {
-        let (key, algorithms) = match (&config.token_secret_key, &config.token_public_key) {
+        let (key, algorithms) = match (
+            &config.security.token_secret_key,
+            &config.security.token_public_key,
+        ) {
             (Some(secret), _) => secret_key(secret.reveal())?,
-            (None, Some(public)) => public_key(public, &config.token_public_alg)?,
+            (None, Some(public)) => public_key(public, &config.security.token_public_alg)?,
             (None, None) => {
                 let why = "AuthenticationProviderToken needs this or tokenPublicKey";
                 return Err(SetupError::new("tokenSecretKey", why));
             }
         };
-        let audience = match (&config.token_audience_claim, &config.token_audience) {
+        let audience = match (
+            &config.security.token_audience_claim,
+            &config.security.token_audience,
+        ) {
             (Some(_), None) => {
                 return Err(SetupError::new("tokenAudienceClaim", "needs tokenAudience"));
             }
@@ -53,9 +59,9 @@ impl Tokens {
         Ok(Self {
             key,
             validation,
-            role_claim: config.token_auth_claim.clone(),
+            role_claim: config.security.token_auth_claim.clone(),
             audience,
-            skew_ms: u64::from(config.token_allowed_clock_skew_seconds) * 1000,
+            skew_ms: u64::from(config.security.token_allowed_clock_skew_seconds) * 1000,
         })
     }
 

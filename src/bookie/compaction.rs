@@ -49,8 +49,8 @@ pub struct Policy {
 impl Policy {
     pub fn new(config: &Config) -> Self {
         Self {
-            minor: config.minor_compaction_threshold,
-            major: config.major_compaction_threshold,
+            minor: config.bookie.minor_compaction_threshold,
+            major: config.bookie.major_compaction_threshold,
             relieving: false,
         }
     }

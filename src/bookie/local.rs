@@ -81,7 +81,11 @@ impl LocalBookie {
             journal,
             keeper,
         } = replay::open(&options, Instant::now())?;
-        let publish_buffer = (options.config.max_message_publish_buffer_size_in_mb as usize) << 20;
+        let publish_buffer = (options
+            .config
+            .messaging
+            .max_message_publish_buffer_size_in_mb as usize)
+            << 20;
         let queue = Arc::new(Queue {
             limit: publish_buffer + QUEUE_MARGIN_BYTES,
             waiting: Mutex::default(),
@@ -90,7 +94,7 @@ impl LocalBookie {
         let census = Census {
             source: options.census,
             runtime: options.runtime.clone(),
-            pause: Duration::from_millis(options.config.gc_wait_time_ms.into()),
+            pause: Duration::from_millis(options.config.bookie.gc_wait_time_ms.into()),
             last: None,
         };
         let shift = || Shift {

@@ -139,8 +139,11 @@ fn new_store(options: &BookieOptions<'_>, folder: &Folder, salt: Salt) -> Result
     let config = options.config;
     let sizes = Sizes::new(config, folder.space()?.total());
     let share = |megabytes: u32| ((megabytes as usize) << 20) / options.bookies_in_process.max(1);
-    let write_cache = config.write_cache_mb.unwrap_or(DEFAULT_WRITE_CACHE_MB);
-    let read_cache = config.read_cache_mb.unwrap_or(DEFAULT_READ_CACHE_MB);
+    let write_cache = config
+        .bookie
+        .write_cache_mb
+        .unwrap_or(DEFAULT_WRITE_CACHE_MB);
+    let read_cache = config.bookie.read_cache_mb.unwrap_or(DEFAULT_READ_CACHE_MB);
     Ok(Store {
         id: options.id.clone(),
         folder: folder.clone(),

@@ -30,7 +30,7 @@ pub struct Sizes {
 impl Sizes {
     pub fn new(config: &Config, volume_bytes: u64) -> Self {
         let share = 1 << (volume_bytes / 128).clamp(64 << 10, 64 << 20).ilog2();
-        let segment = (u64::from(config.journal_max_size_mb) << 20).min(share);
+        let segment = (u64::from(config.bookie.journal_max_size_mb) << 20).min(share);
         Self {
             segment,
             least_segment: segment.min(1 << 20),
@@ -83,8 +83,8 @@ impl Gauge {
         Self {
             folder,
             segment_bytes: sizes.segment,
-            full_share: config.disk_usage_threshold,
-            warn_share: config.disk_usage_warn_threshold,
+            full_share: config.bookie.disk_usage_threshold,
+            warn_share: config.bookie.disk_usage_warn_threshold,
             refused_at: Mutex::new(None),
             state: watch::Sender::new(BookieState::Writable),
             stopped: OnceLock::new(),

@@ -23,6 +23,9 @@ const KEY: &str = "auth_policies";
 /// Clients find the transaction coordinators by looking up this topic's partitions.
 const COORDINATORS: &str = "persistent://pulsar/system/transaction_coordinator_assign";
 
+#[derive(Default)]
+pub(super) struct AccessState {}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Access<'a> {
     /// Finding a topic, its partitions or its schema.
@@ -130,8 +133,8 @@ impl Broker {
     /// Whether `authorize` lets this caller do everything.
     pub fn is_unrestricted(&self, caller: &Caller) -> bool {
         let config = self.config();
-        let is_super = |role| config.super_user_roles.iter().any(|it| it == role);
-        !config.authorization_enabled || caller.role().is_some_and(is_super)
+        let is_super = |role| config.security.super_user_roles.iter().any(|it| it == role);
+        !config.security.authorization_enabled || caller.role().is_some_and(is_super)
     }
 
     pub async fn authorize(&self, caller: &Caller, access: Access<'_>) -> Result<(), BrokerError> {

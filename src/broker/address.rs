@@ -47,7 +47,7 @@ impl Lookup {
     /// False if there is no such listener.
     fn set_listener(&mut self, config: &Config, name: &str) -> bool {
         let mut found = false;
-        for one in (config.advertised_listeners.iter()).filter(|it| it.name == name) {
+        for one in (config.network.advertised_listeners.iter()).filter(|it| it.name == name) {
             self.set(one.scheme, &one.host.0, one.port);
             found = true;
         }
@@ -73,7 +73,7 @@ impl Broker {
         if let Some(name) = listener.filter(|&name| Some(name) != config.internal_listener()) {
             // The internal addresses are of no use to a client that has asked for others.
             (found.broker_url, found.broker_url_tls) = Default::default();
-            if !found.set_listener(config, name) {
+            if !found.set_listener(&config, name) {
                 let name: String = name.chars().take(200).collect();
                 let reason = format!("advertisedListeners has no listener {name:?}");
                 return Err(BrokerError::Invalid(reason));
@@ -87,7 +87,11 @@ impl Broker {
 
 /// The internal listener's addresses, and `advertisedAddress` for the schemes that it lacks.
 pub(super) fn advertised(config: &Config, ports: Ports) -> Lookup {
-    let host = config.advertised_address.as_deref().unwrap_or("localhost");
+    let host = config
+        .network
+        .advertised_address
+        .as_deref()
+        .unwrap_or("localhost");
     let mut own = Lookup::default();
     for scheme in Scheme::ALL {
         let port = config.port(scheme).map(|port| match scheme {

@@ -27,7 +27,7 @@ impl Broker {
 
     /// Whether a new namespace may have this name. The caller holds the tenancy lock.
     pub(super) async fn check_name_form(&self, name: &NamespaceName) -> Result<(), BrokerError> {
-        let (catalog, local) = (&self.0.catalog, &self.config().cluster_name);
+        let (catalog, local) = (&self.0.catalog, &self.config().network.cluster_name);
         let rival = match name.cluster() {
             None => {
                 let legacy = catalog.children(&namespace_path(name)).await?;

@@ -3,15 +3,19 @@
 //! Every change runs to its end in a task of its own, so a caller that goes away leaves nothing
 //! half done.
 
-mod access;
+pub mod access;
 mod address;
 mod agenda;
 mod bootstrap;
+pub mod bundles;
 mod catalog;
+pub mod clusters;
 mod compaction;
+pub mod cursors;
 mod error;
 mod health;
 mod intent;
+pub mod isolation;
 mod legacy;
 mod lifecycle;
 pub mod link;
@@ -23,6 +27,7 @@ mod pattern;
 mod policies;
 mod registry;
 pub mod schema;
+pub mod settings;
 pub mod stats;
 pub mod subscription;
 mod sweeper;
@@ -39,22 +44,24 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, join3};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, RwLock, watch},
     task::AbortHandle,
 };
 
-pub use access::{Access, Action, Grants, take_grants};
+pub use access::*;
 pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;
 pub use lifecycle::MAX_PARTITIONS;
 pub use listing::TopicWatch;
+pub use operations::*;
 pub use pattern::TopicPattern;
 pub use registry::TopicKind;
-pub use tenancy::NamespaceSpec;
+pub use tenancy::*;
+pub use txn::*;
 
 use crate::{
     clock::Clock, config::Config, ledger::Quorum, managed_ledger::LogStore, metadata::MetadataStore,
@@ -67,6 +74,8 @@ pub struct Broker(Arc<Shared>);
 
 struct Shared {
     context: TopicContext,
+    settings: settings::Settings,
+    access: access::AccessState,
     quorum: Quorum,
     catalog: Catalog,
     address: Lookup,
@@ -103,17 +112,21 @@ impl Broker {
     ) -> Result<Self, BrokerError> {
         let address = address::advertised(&config, ports);
         let catalog = Catalog::new(metadata);
-        let prepared = bootstrap::prepare(&catalog, &config.cluster_name, &address);
+        let prepared = bootstrap::prepare(&catalog, &config.network.cluster_name, &address);
         let (prepared, run) = join(prepared, catalog.next_run()).await;
         prepared?;
         let topics = registry::Topics::new(intent::unfinished(&catalog).await?);
+        let settings = settings::Settings::load(config, &catalog).await?;
         let broker = Self(Arc::new(Shared {
             context: TopicContext {
-                config,
+                config: settings.current(),
                 clock,
                 logs,
                 admissions: Arc::default(),
+                budgets: Arc::default(),
             },
+            settings,
+            access: Default::default(),
             quorum,
             catalog,
             address,
@@ -132,7 +145,11 @@ impl Broker {
             run: run?,
             producers_named: AtomicU64::new(0),
         }));
-        let chores = join(broker.clone().run_sweeper(), broker.clone().drop_unused());
+        let chores = join3(
+            broker.clone().run_sweeper(),
+            broker.clone().drop_unused(),
+            broker.clone().watch_tenant_storage(),
+        );
         (broker.0.sweeper).get_or_init(|| tokio::spawn(chores).abort_handle());
         broker.start_coordinator().await?;
         Ok(broker)
@@ -160,8 +177,17 @@ impl Broker {
         join_all(closes).await.into_iter().collect()
     }
 
-    pub fn config(&self) -> &Arc<Config> {
-        &self.0.context.config
+    /// The settings as they are now. Some change while the broker runs.
+    pub fn config(&self) -> Arc<Config> {
+        self.0.settings.current()
+    }
+
+    /// For a topic that is loaded now.
+    fn topic_context(&self) -> TopicContext {
+        TopicContext {
+            config: self.config(),
+            ..self.0.context.clone()
+        }
     }
 
     pub fn clock(&self) -> &Arc<dyn Clock> {
@@ -175,7 +201,11 @@ impl Broker {
     /// Never the same twice, across restarts too.
     pub fn unique_producer_name(&self) -> String {
         let count = self.0.producers_named.fetch_add(1, Ordering::Relaxed);
-        format!("{}-{}-{count}", self.config().cluster_name, self.0.run)
+        format!(
+            "{}-{}-{count}",
+            self.config().network.cluster_name,
+            self.0.run
+        )
     }
 
     pub fn check_running(&self) -> Result<(), BrokerError> {

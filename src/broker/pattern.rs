@@ -13,7 +13,7 @@ pub struct TopicPattern(Regex);
 
 impl TopicPattern {
     pub fn new(pattern: &str, config: &Config) -> Result<Self, BrokerError> {
-        let limit = config.subscription_pattern_max_length;
+        let limit = config.messaging.subscription_pattern_max_length;
         let pattern = pattern.split_once("://").map_or(pattern, |(_, rest)| rest);
         if pattern.chars().count() > limit as usize {
             return Err(BrokerError::NotAllowed(format!(

@@ -77,7 +77,7 @@ impl Broker {
         &self,
         topic: &TopicName,
     ) -> Result<Arc<TopicPolicy>, BrokerError> {
-        let resolved = self.read_layers(topic).await?.resolve(self.config());
+        let resolved = self.read_layers(topic).await?.resolve(&self.config());
         Ok(Arc::new(resolved.map_err(|it| unreadable(topic, it))?))
     }
 
@@ -102,7 +102,7 @@ impl Broker {
             topic: Record::new(),
         };
         let value = match applied {
-            true => layers.applied(policy, self.config()).map(Some),
+            true => layers.applied(policy, &self.config()).map(Some),
             false => policy.get_shared(&layers.namespace),
         };
         value.map_err(|error| unreadable(name, error))
@@ -119,7 +119,7 @@ impl Broker {
         self.kind(name).await?;
         let layers = self.read_layers(name).await?;
         let value = match applied {
-            true => layers.applied(policy, self.config()).map(Some),
+            true => layers.applied(policy, &self.config()).map(Some),
             false => policy.get(&layers.topic),
         };
         value.map_err(|error| unreadable(name, error))
@@ -221,6 +221,19 @@ impl Broker {
         }
         let record = TopicRecord { format, policies };
         self.0.catalog.write(&path, &record, Expect::Any).await?;
+        Ok(())
+    }
+
+    /// After the broker's settings have changed.
+    pub(super) async fn refresh_policies(&self) -> Result<(), BrokerError> {
+        let mut loaded = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (log, _) in self.loaded() {
+            loaded.entry(log.namespace().clone()).or_default().push(log);
+        }
+        for (name, logs) in loaded {
+            let _namespace = self.0.locks.exclusive(Scope::Namespace(name)).await;
+            self.tell_loaded(logs).await;
+        }
         Ok(())
     }
 

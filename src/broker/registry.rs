@@ -124,7 +124,7 @@ impl Broker {
                     return Ok(kind.partitions());
                 }
                 broker.check_auto_creation(&name, may_create)?;
-                if config.allow_auto_topic_creation_type == TopicType::NonPartitioned {
+                if config.policies.allow_auto_topic_creation_type == TopicType::NonPartitioned {
                     broker.0.topics.lock().promise(&name);
                     return Ok(0);
                 }
@@ -134,7 +134,7 @@ impl Broker {
                 return Ok(kind.partitions());
             }
             let topic = Partitioned {
-                partitions: config.default_num_partitions,
+                partitions: config.policies.default_num_partitions,
                 ..Partitioned::default()
             };
             broker.store_partitioned(&name, &topic).await?;
@@ -209,8 +209,9 @@ impl Broker {
 
     fn check_auto_creation(&self, name: &TopicName, may_create: bool) -> Result<(), BrokerError> {
         self.check_domain(name)?;
-        let allowed =
-            may_create && self.config().allow_auto_topic_creation && name.as_partition().is_none();
+        let allowed = may_create
+            && self.config().policies.allow_auto_topic_creation
+            && name.as_partition().is_none();
         allowed.then_some(()).ok_or_else(|| missing(name))
     }
 
@@ -315,7 +316,7 @@ impl Broker {
             self.logs().create(name).await?;
         }
         let policy = self.topic_policy(name).await?;
-        let topic = Topic::load(name.clone(), self.0.context.clone(), policy).await?;
+        let topic = Topic::load(name.clone(), self.topic_context(), policy).await?;
         let mut topics = self.0.topics.lock();
         // The sweeper could not tell this topic of a change during the load.
         topic.set_space_tight(self.space_is_tight());

@@ -1,4 +1,4 @@
-//! Clusters, tenants and namespaces. Each change is one metadata write, and nothing is deleted
+//! Tenants and namespaces. Each change is one metadata write, and nothing is deleted
 //! while it has children.
 
 use std::collections::BTreeMap;
@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{
-    Broker, BrokerError, Cluster, Policies, Tenant,
-    catalog::{self, CLUSTERS, TENANTS, cluster_path, namespace_path, tenant_path},
+    Broker, BrokerError, Policies, Tenant,
+    catalog::{self, TENANTS, namespace_path, tenant_path},
     locks::Scope,
 };
 use crate::{
@@ -64,78 +64,15 @@ impl NamespaceSpec {
     }
 }
 
-fn missing(kind: &str, name: impl std::fmt::Display) -> BrokerError {
+pub(super) fn missing(kind: &str, name: impl std::fmt::Display) -> BrokerError {
     BrokerError::NotFound(format!("{kind} {name} not found"))
 }
 
-fn taken(kind: &str, name: impl std::fmt::Display) -> BrokerError {
+pub(super) fn taken(kind: &str, name: impl std::fmt::Display) -> BrokerError {
     BrokerError::AlreadyExists(format!("{kind} {name} already exists"))
 }
 
-/// The fields of Pulsar's `ClusterData` that an update replaces, by prefix.
-const CLUSTER_FIELDS: [&str; 8] = [
-    "serviceUrl",
-    "brokerServiceUrl",
-    "brokerClient",
-    "authentication",
-    "proxy",
-    "peerClusterNames",
-    "listenerName",
-    "tlsAllowInsecureConnection",
-];
-
 impl Broker {
-    pub async fn clusters(&self) -> Result<Vec<String>, BrokerError> {
-        Ok(self.0.catalog.children(CLUSTERS).await?)
-    }
-
-    pub async fn cluster(&self, name: &str) -> Result<Cluster, BrokerError> {
-        Ok(self.read_cluster(name).await?.0)
-    }
-
-    async fn read_cluster(&self, name: &str) -> Result<(Cluster, Version), BrokerError> {
-        check_entity_name("cluster", name)?;
-        let found = self.0.catalog.read(&cluster_path(name)).await?;
-        found.ok_or_else(|| missing("cluster", name))
-    }
-
-    pub async fn create_cluster(&self, name: String, data: Cluster) -> Result<(), BrokerError> {
-        check_entity_name("cluster", &name)?;
-        self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
-            let created = broker.0.catalog.create(&cluster_path(&name), &data).await?;
-            created.then_some(()).ok_or_else(|| taken("cluster", name))
-        })
-        .await
-    }
-
-    pub async fn update_cluster(&self, name: String, data: Cluster) -> Result<(), BrokerError> {
-        self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
-            let (mut stored, version) = broker.read_cluster(&name).await?;
-            stored.retain(|key, _| !CLUSTER_FIELDS.iter().any(|known| key.starts_with(known)));
-            stored.extend(data);
-            let (path, expect) = (cluster_path(&name), Expect::Version(version));
-            broker.0.catalog.write(&path, &stored, expect).await?;
-            Ok(())
-        })
-        .await
-    }
-
-    /// Only the local cluster can hold namespaces, so any other may go.
-    pub async fn delete_cluster(&self, name: String) -> Result<(), BrokerError> {
-        if name == self.config().cluster_name {
-            let reason = format!("cluster {name} is not empty: this broker belongs to it");
-            return Err(BrokerError::InUse(reason));
-        }
-        self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
-            broker.read_cluster(&name).await?;
-            Ok(broker.0.catalog.remove(&cluster_path(&name)).await?)
-        })
-        .await
-    }
-
     pub async fn tenants(&self) -> Result<Vec<String>, BrokerError> {
         Ok(self.0.catalog.children(TENANTS).await?)
     }
@@ -177,7 +114,7 @@ impl Broker {
             let _turn = broker.0.tenancy.lock().await;
             let (mut stored, version) = broker.read_tenant(&name).await?;
             broker.check_allowed_clusters(&info).await?;
-            let local = &broker.config().cluster_name;
+            let local = &broker.config().network.cluster_name;
             if !info.allowed_clusters.contains(local) && !broker.namespaces(&name).await?.is_empty()
             {
                 let reason = format!("tenant {name} still has namespaces in cluster {local}");
@@ -243,7 +180,7 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
             let _turn = broker.0.tenancy.lock().await;
-            let (tenant, local) = (name.tenant(), &broker.config().cluster_name);
+            let (tenant, local) = (name.tenant(), &broker.config().network.cluster_name);
             if !broker
                 .tenant(tenant)
                 .await?

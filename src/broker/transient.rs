@@ -39,7 +39,7 @@ fn record_path(name: &TopicName) -> String {
 impl Broker {
     /// Deleting and listing need no such check, so what an earlier run made can be cleared away.
     pub(super) fn check_domain(&self, name: &TopicName) -> Result<(), BrokerError> {
-        if name.is_persistent() || self.config().enable_non_persistent_topics {
+        if name.is_persistent() || self.config().messaging.enable_non_persistent_topics {
             return Ok(());
         }
         let reason = format!("topic {name} is refused: enableNonPersistentTopics is off");

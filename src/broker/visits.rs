@@ -38,11 +38,16 @@ fn seconds(count: u32) -> Duration {
 
 /// The longest that Pulsar's settings let anything due wait.
 fn longest_pause(config: &Config) -> Duration {
-    let minutes = (config.message_expiry_check_interval_in_minutes)
-        .min(config.subscription_expiry_check_interval_in_minutes);
+    let minutes = (config.policies.message_expiry_check_interval_in_minutes).min(
+        config
+            .policies
+            .subscription_expiry_check_interval_in_minutes,
+    );
     (seconds(minutes) * 60)
-        .min(seconds(config.backlog_quota_check_interval_in_seconds))
-        .min(seconds(config.retention_check_interval_in_seconds))
+        .min(seconds(
+            config.policies.backlog_quota_check_interval_in_seconds,
+        ))
+        .min(seconds(config.policies.retention_check_interval_in_seconds))
 }
 
 /// Whether only the topic itself can tell when it has something to do.
@@ -186,7 +191,11 @@ impl Broker {
         let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
         let policy = self.resolve_policy(log).await?;
         let rule = self.inactivity(log, &policy);
-        let frequency = seconds(self.config().delete_inactive_topics_frequency_seconds);
+        let frequency = seconds(
+            self.config()
+                .policies
+                .delete_inactive_topics_frequency_seconds,
+        );
         let Some(topic) = self.if_loaded(log) else {
             return self.look_after_resting(log, policy, frequency).await;
         };
@@ -218,7 +227,8 @@ impl Broker {
             let resting_since = *note.resting_since.get_or_insert(now);
             (resting_since, *note.inactive_since.get_or_insert(now))
         });
-        let grace_ends = resting_since + seconds(config.retention_check_interval_in_seconds);
+        let grace_ends =
+            resting_since + seconds(config.policies.retention_check_interval_in_seconds);
         // With the default settings one load then serves both purposes.
         let ripens = rule.map(|rule| inactive_since + rule.after);
         let first_need = ripens
@@ -236,7 +246,7 @@ impl Broker {
         state.change(|agenda| {
             if let Some(due_ms) = upkeep.due_ms {
                 let wait = Duration::from_millis(due_ms.saturating_sub(end.ms)).min(HORIZON);
-                let (note, longest) = (agenda.note(log), longest_pause(config));
+                let (note, longest) = (agenda.note(log), longest_pause(&config));
                 let at = note.paced(end.instant + wait, longest, end.instant);
                 agenda.plan(log, at);
             }
@@ -266,7 +276,7 @@ impl Broker {
         policy: Arc<TopicPolicy>,
         trim: bool,
     ) -> Result<Upkeep, BrokerError> {
-        let topic = Topic::load(log.clone(), self.0.context.clone(), policy).await?;
+        let topic = Topic::load(log.clone(), self.topic_context(), policy).await?;
         let upkeep = if trim {
             topic.trim().await
         } else {
@@ -279,7 +289,9 @@ impl Broker {
     /// last use by its retention time even if it is empty.
     fn inactivity(&self, log: &TopicName, policy: &TopicPolicy) -> Option<Inactivity> {
         let partition = log.as_partition().is_some();
-        if log.is_system() || (partition && !self.config().delete_inactive_partitioned_topics) {
+        if log.is_system()
+            || (partition && !self.config().policies.delete_inactive_partitioned_topics)
+        {
             return None;
         }
         let mut rule = policy.delete_when_inactive?;

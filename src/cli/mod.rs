@@ -1,8 +1,11 @@
 //! The command line. A command that fails says why in one line on standard error and exits with 1.
 
+mod config;
+mod logging;
 mod perf;
 mod signals;
 mod standalone;
+mod tokens;
 
 use std::{
     error::Error,
@@ -32,6 +35,10 @@ enum Command {
     /// Put load on any Pulsar broker, and measure rates and latency.
     #[command(subcommand)]
     Perf(perf::Mode),
+    /// Check settings, and print those that would be in force.
+    Config(config::Options),
+    /// Make keys and tokens, and check tokens.
+    Tokens(tokens::Options),
 }
 
 /// Runs the command that the process's arguments name.
@@ -41,6 +48,8 @@ pub fn run() -> ExitCode {
         None => standalone::run(&arguments.standalone),
         Some(Command::Standalone(options)) => standalone::run(&options),
         Some(Command::Perf(mode)) => perf::run(mode),
+        Some(Command::Config(options)) => config::run(options),
+        Some(Command::Tokens(options)) => tokens::run(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,22 +1,16 @@
 //! `geminga standalone`: the process around a node. Settings, logs, limits and signals.
 
-use std::{
-    env,
-    io::{self, IsTerminal},
-    path::PathBuf,
-};
+use std::{env, path::PathBuf};
 
 use clap::{Args, builder::RangedU64ValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::Level;
 
-use super::{Failure, signals::StopSignals};
+use super::{Failure, logging, signals::StopSignals};
 use crate::{
-    config::{DECLARATIONS, Declaration, Sources},
+    config::{Declaration, Sources, declarations},
     node::{MAX_BOOKIES, Standalone},
 };
 
-const LOG_VARIABLE: &str = "GEMINGA_LOG";
 /// Threads for reads from disk. More would cost memory and not make any disk faster.
 const MAX_BLOCKING_THREADS: usize = 64;
 
@@ -42,7 +36,7 @@ pub fn settings_help() -> String {
         let (key, default, help) = (declared.key, declared.default, declared.help.concat());
         format!("\n  {key}={default}\n         {help}")
     };
-    let settings: String = DECLARATIONS.iter().map(describe).collect();
+    let settings: String = declarations().map(describe).collect();
     format!("Settings, with their defaults:{settings}")
 }
 
@@ -53,7 +47,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         overrides: &options.set,
     };
     let (config, warnings) = sources.load()?;
-    start_logging()?;
+    logging::start(&config)?;
     raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("geminga")
@@ -88,24 +82,6 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     // A thread that hangs on a dead disk must not keep the process alive.
     runtime.shutdown_background();
     outcome
-}
-
-fn start_logging() -> Result<(), Failure> {
-    let level = match env::var(LOG_VARIABLE).unwrap_or_default().as_str() {
-        "" => Level::INFO,
-        text => text.parse().map_err(|_| {
-            format!("{LOG_VARIABLE}={text}: expected error, warn, info, debug or trace")
-        })?,
-    };
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
-        .with_writer(io::stderr)
-        // Reporting a failed write would panic, as it goes to the same closed stream.
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }
 
 /// Every client and every segment takes a descriptor, and the usual soft limit is 1024 or 256.

@@ -96,22 +96,26 @@ impl Config {
     /// The main port of a scheme, if it is served.
     pub fn port(&self, scheme: Scheme) -> Option<u16> {
         match scheme {
-            Scheme::Pulsar => self.broker_service_port,
-            Scheme::Http => self.web_service_port,
-            Scheme::PulsarTls => self.broker_service_port_tls,
-            Scheme::Https => self.web_service_port_tls,
+            Scheme::Pulsar => self.network.broker_service_port,
+            Scheme::Http => self.network.web_service_port,
+            Scheme::PulsarTls => self.security.broker_service_port_tls,
+            Scheme::Https => self.security.web_service_port_tls,
         }
     }
 
     /// The listener whose addresses the broker gives when nothing names another.
     pub fn internal_listener(&self) -> Option<&str> {
-        let first = self.advertised_listeners.first().map(|it| it.name.as_str());
-        self.internal_listener_name.as_deref().or(first)
+        let first = self
+            .network
+            .advertised_listeners
+            .first()
+            .map(|it| it.name.as_str());
+        self.network.internal_listener_name.as_deref().or(first)
     }
 
     /// The key at fault, and why.
     pub(super) fn check_listeners(&self) -> Result<(), (&'static str, String)> {
-        let advertised = &self.advertised_listeners;
+        let advertised = &self.network.advertised_listeners;
         for (index, one) in advertised.iter().enumerate() {
             let (name, scheme) = (&one.name, one.scheme.as_str());
             let mut earlier = advertised[..index].iter();
@@ -130,14 +134,23 @@ impl Config {
         if let Some(name) = internal.filter(|name| !advertised.is_empty() && !is_advertised(name)) {
             return Err(("internalListenerName", lacks(name)));
         }
-        let mut bound = self.bind_addresses.iter().map(|it| it.name.as_str());
+        let mut bound = self
+            .network
+            .bind_addresses
+            .iter()
+            .map(|it| it.name.as_str());
         if let Some(name) = bound.find(|&name| !is_advertised(name) && internal != Some(name)) {
             return Err(("bindAddresses", lacks(name)));
         }
         let serves = |scheme| {
-            self.port(scheme).is_some() || self.bind_addresses.iter().any(|it| it.scheme == scheme)
+            self.port(scheme).is_some()
+                || self
+                    .network
+                    .bind_addresses
+                    .iter()
+                    .any(|it| it.scheme == scheme)
         };
-        if self.tls_enabled && !serves(Scheme::PulsarTls) && !serves(Scheme::Https) {
+        if self.security.tls_enabled && !serves(Scheme::PulsarTls) && !serves(Scheme::Https) {
             let why = "needs brokerServicePortTls or webServicePortTls";
             return Err(("tlsEnabled", why.to_owned()));
         }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    Config, DECLARATIONS, Scheme,
+    Config, Scheme, declarations,
     listeners::Host,
     properties,
     unsupported::{self, OVERRIDDEN, UNSUPPORTED},
@@ -84,14 +84,21 @@ impl Sources<'_> {
                 .is_some_and(|it: &Given| it.value.is_empty())
         };
         let has_tls = config
+            .security
             .broker_service_port_tls
-            .or(config.web_service_port_tls)
+            .or(config.security.web_service_port_tls)
             .is_some()
-            || config.bind_addresses.iter().any(|it| it.scheme.is_tls());
+            || config
+                .network
+                .bind_addresses
+                .iter()
+                .any(|it| it.scheme.is_tls());
         config
+            .network
             .broker_service_port
             .take_if(|_| has_tls && is_emptied("brokerServicePort"));
         config
+            .network
             .web_service_port
             .take_if(|_| has_tls && is_emptied("webServicePort"));
         merged.check(&config)?;
@@ -146,7 +153,7 @@ impl Merged {
         match self.0.get(key).filter(|given| !given.value.is_empty()) {
             Some(Given { value, origin }) => format!("{key}={} ({origin})", shown(value)),
             None => {
-                let declared = DECLARATIONS.iter().find(|declared| declared.key == key);
+                let declared = declarations().find(|declared| declared.key == key);
                 let default = declared.map_or("", |declared| declared.default);
                 format!("{key}={default} (the default)")
             }
@@ -156,11 +163,12 @@ impl Merged {
     /// The rules that a setting's type and range cannot state.
     fn check(&self, config: &Config) -> Result<(), ConfigError> {
         let refuse = |key, why: &str| Err(ConfigError(format!("{}: {why}", self.describe(key))));
-        if check_entity_name("cluster", &config.cluster_name).is_err() {
+        if check_entity_name("cluster", &config.network.cluster_name).is_err() {
             let why = "expected a name of up to 255 letters, digits and - _ = : .";
             return refuse("clusterName", why);
         }
         if config
+            .network
             .advertised_address
             .as_deref()
             .is_some_and(|it| Host::parse(it).is_err())
@@ -179,27 +187,27 @@ impl Merged {
         if let Err((key, why)) = config.check_listeners() {
             return refuse(key, &why);
         }
-        if config.authorization_enabled && !config.authentication_enabled {
+        if config.security.authorization_enabled && !config.security.authentication_enabled {
             return refuse("authorizationEnabled", "needs authenticationEnabled=true");
         }
-        if config.authentication_enabled
-            && config.authentication_providers.is_empty()
-            && config.anonymous_user_role.is_none()
+        if config.security.authentication_enabled
+            && config.security.authentication_providers.is_empty()
+            && config.security.anonymous_user_role.is_none()
         {
             return refuse("authenticationEnabled", "needs authenticationProviders");
         }
         let number = |value: Option<u32>| value.map(f64::from);
         let ensemble = (
             "managedLedgerDefaultEnsembleSize",
-            number(config.managed_ledger_default_ensemble_size),
+            number(config.ledgers.managed_ledger_default_ensemble_size),
         );
         let write = (
             "managedLedgerDefaultWriteQuorum",
-            number(config.managed_ledger_default_write_quorum),
+            number(config.ledgers.managed_ledger_default_write_quorum),
         );
         let ack = (
             "managedLedgerDefaultAckQuorum",
-            number(config.managed_ledger_default_ack_quorum),
+            number(config.ledgers.managed_ledger_default_ack_quorum),
         );
         for (key, size) in [ensemble, write, ack] {
             if size == Some(0.0) {
@@ -208,16 +216,27 @@ impl Merged {
         }
         let warn = (
             "diskUsageWarnThreshold",
-            Some(config.disk_usage_warn_threshold),
+            Some(config.bookie.disk_usage_warn_threshold),
         );
-        let full = ("diskUsageThreshold", Some(config.disk_usage_threshold));
+        let full = (
+            "diskUsageThreshold",
+            Some(config.bookie.disk_usage_threshold),
+        );
         let earliest = (
             "managedLedgerMinLedgerRolloverTimeMinutes",
-            number(Some(config.managed_ledger_min_ledger_rollover_time_minutes)),
+            number(Some(
+                config
+                    .ledgers
+                    .managed_ledger_min_ledger_rollover_time_minutes,
+            )),
         );
         let latest = (
             "managedLedgerMaxLedgerRolloverTimeMinutes",
-            number(Some(config.managed_ledger_max_ledger_rollover_time_minutes)),
+            number(Some(
+                config
+                    .ledgers
+                    .managed_ledger_max_ledger_rollover_time_minutes,
+            )),
         );
         for ((low_key, low), (high_key, high)) in [
             (write, ensemble),
@@ -247,7 +266,7 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn known_keys() -> impl Iterator<Item = &'static str> {
-    let declared = DECLARATIONS.iter().map(|declared| declared.key);
+    let declared = declarations().map(|declared| declared.key);
     declared
         .chain(UNSUPPORTED.iter().flat_map(|row| row.keys).copied())
         .chain(OVERRIDDEN.iter().map(|(key, ..)| *key))
@@ -342,15 +361,21 @@ mod tests {
         )
         .unwrap();
         let default = Config::default();
-        assert_eq!(config.cluster_name, "file");
+        assert_eq!(config.network.cluster_name, "file");
         assert_eq!(
-            (config.web_service_port, config.broker_service_port),
+            (
+                config.network.web_service_port,
+                config.network.broker_service_port
+            ),
             (Some(2), Some(4))
         );
-        assert_eq!(config.max_message_size, default.max_message_size);
         assert_eq!(
-            config.managed_ledger_cache_size_mb,
-            default.managed_ledger_cache_size_mb
+            config.messaging.max_message_size,
+            default.messaging.max_message_size
+        );
+        assert_eq!(
+            config.ledgers.managed_ledger_cache_size_mb,
+            default.ledgers.managed_ledger_cache_size_mb
         );
         assert_eq!(warnings, [""; 0]);
     }
@@ -456,8 +481,8 @@ mod tests {
                  tlsEnabled=false\nmetadataStoreUrl=\nbacklogQuotaDefaultLimitSecond=-1\n\
                  bindAddress=localhost\ndiskUsageThreshold=0.99f";
         let (config, warnings) = load(&file, &[], &[]).unwrap();
-        assert!(config.bind_address.is_loopback());
-        assert_eq!(config.disk_usage_threshold, 0.99);
+        assert!(config.network.bind_address.is_loopback());
+        assert_eq!(config.bookie.disk_usage_threshold, 0.99);
         let [sync, unknown] = &warnings[..] else {
             panic!("{warnings:?}");
         };
@@ -469,7 +494,7 @@ mod tests {
 
     #[test]
     fn no_key_is_both_supported_and_refused() {
-        for declared in DECLARATIONS {
+        for declared in declarations() {
             assert!(
                 unsupported::find(declared.key).is_none(),
                 "{}",

@@ -12,5 +12,5 @@ mod value;
 
 pub use listeners::Scheme;
 pub use load::Sources;
-pub use settings::{Config, DECLARATIONS, Declaration};
+pub use settings::{Config, Declaration, declarations};
 pub use value::{Digest, Provider, TopicType};

@@ -3,7 +3,7 @@
 use std::{env, fs, path::Path};
 
 use super::{
-    Config, DECLARATIONS, Sources,
+    Config, Sources, declarations,
     unsupported::{Off, UNSUPPORTED},
 };
 
@@ -15,7 +15,7 @@ fn settings_file() -> String {
         "# Every setting of Geminga, at its default: geminga --config conf/standalone.conf\n\
                     # An empty value also means the default. See docs/configuration.md.\n"
             .to_owned();
-    for declared in DECLARATIONS {
+    for declared in declarations() {
         let (help, key, default) = (declared.help.concat(), declared.key, declared.default);
         text += &format!("\n#{help}\n{key}={default}\n");
     }
@@ -24,7 +24,7 @@ fn settings_file() -> String {
 
 fn tables() -> String {
     let mut text = "\n## Settings\n\n| Key | Default | Meaning |\n|---|---|---|\n".to_owned();
-    for declared in DECLARATIONS {
+    for declared in declarations() {
         let help = declared.help.concat().replace('|', "\\|");
         text += &format!("| `{}` | {} |{help} |\n", declared.key, declared.default);
     }

@@ -51,24 +51,11 @@ macro_rules! unsupported {
 unsupported! {
     "unverified client certificates", FALSE => "tlsAllowInsecureConnection";
     "Java key stores", FALSE => "tlsEnabledWithKeyStore";
-    "roles forwarded by a proxy", Off::Empty => "proxyRoles";
-    "wildcards in roles", FALSE => "authorizationAllowWildcardsMatching";
     "a prefix on token settings", Off::Empty => "tokenSettingPrefix";
     "other authorization providers", Off::Is("org.apache.pulsar.broker.authorization.PulsarAuthorizationProvider") =>
         "authorizationProvider";
-    "requiring encrypted messages", FALSE => "encryptionRequireOnProducer";
     "the HAProxy protocol", FALSE => "haProxyProtocolEnabled" "webServiceHaProxyProtocolEnabled";
     "leaving backlog quotas unchecked", Off::Is("true") => "backlogQuotaCheckEnabled";
-    "a limit on delivery delays", Off::NoLimit => "delayedDeliveryMaxDelayInMillis";
-    "rate limits", Off::NoLimit =>
-        "brokerPublisherThrottlingMaxMessageRate" "brokerPublisherThrottlingMaxByteRate"
-        "maxPublishRatePerTopicInMessages" "maxPublishRatePerTopicInBytes"
-        "dispatchThrottlingRateInMsg" "dispatchThrottlingRateInByte"
-        "dispatchThrottlingRatePerTopicInMsg" "dispatchThrottlingRatePerTopicInByte"
-        "dispatchThrottlingRatePerSubscriptionInMsg" "dispatchThrottlingRatePerSubscriptionInByte";
-    "limits on topics and clients", Off::NoLimit =>
-        "maxTopicsPerNamespace" "maxProducersPerTopic" "maxConsumersPerTopic"
-        "maxSubscriptionsPerTopic" "maxConsumersPerSubscription" "brokerMaxConnectionsPerIp";
     "skipping unreadable data", FALSE => "autoSkipNonRecoverableData";
     "an external metadata store", Off::Empty =>
         "metadataStoreUrl" "configurationMetadataStoreUrl" "zookeeperServers"

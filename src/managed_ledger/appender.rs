@@ -42,10 +42,18 @@ impl Appender {
         Self {
             writer,
             opened: now,
-            mature: after(config.managed_ledger_min_ledger_rollover_time_minutes),
-            expires: after(config.managed_ledger_max_ledger_rollover_time_minutes),
-            max_entries: i64::from(config.managed_ledger_max_entries_per_ledger),
-            max_bytes: u64::from(config.managed_ledger_max_size_per_ledger_mbytes) << 20,
+            mature: after(
+                config
+                    .ledgers
+                    .managed_ledger_min_ledger_rollover_time_minutes,
+            ),
+            expires: after(
+                config
+                    .ledgers
+                    .managed_ledger_max_ledger_rollover_time_minutes,
+            ),
+            max_entries: i64::from(config.ledgers.managed_ledger_max_entries_per_ledger),
+            max_bytes: u64::from(config.ledgers.managed_ledger_max_size_per_ledger_mbytes) << 20,
             entries: 0,
             bytes: 0,
             next_index,

@@ -71,7 +71,7 @@ impl Retention {
         Self {
             limits,
             space_is_tight: false,
-            grace: Duration::from_secs(config.retention_check_interval_in_seconds.into()),
+            grace: Duration::from_secs(config.policies.retention_check_interval_in_seconds.into()),
             filled: None,
             grace_ends: None,
             expires_ms: None,

@@ -54,14 +54,16 @@ impl LogStore {
         ledgers: LedgerClient,
     ) -> Self {
         let cache = CacheBudget::new(
-            (config.managed_ledger_cache_size_mb as usize) << 20,
+            (config.ledgers.managed_ledger_cache_size_mb as usize) << 20,
             Duration::from_millis(
                 config
+                    .ledgers
                     .managed_ledger_cache_eviction_time_threshold_millis
                     .into(),
             ),
         );
-        let reads = Semaphore::new(config.managed_ledger_max_reads_in_flight_size_in_mb as usize);
+        let reads =
+            Semaphore::new(config.ledgers.managed_ledger_max_reads_in_flight_size_in_mb as usize);
         Self(Arc::new(Shared {
             config,
             quorum,
@@ -258,7 +260,10 @@ impl LogStore {
 
     /// Waits for room for one read from a ledger whose entries are about this large.
     pub(super) async fn reserve_read(&self, entry_bytes: usize) -> OwnedSemaphorePermit {
-        let all = self.config().managed_ledger_max_reads_in_flight_size_in_mb;
+        let all = self
+            .config()
+            .ledgers
+            .managed_ledger_max_reads_in_flight_size_in_mb;
         let permits = (entry_bytes.div_ceil(READ_BYTES) as u32).clamp(1, all);
         let permit = self.0.reads.clone().acquire_many_owned(permits).await;
         permit.expect("the semaphore is never closed")
@@ -297,7 +302,7 @@ impl LogStore {
             .map(|(key, value)| (key.to_owned(), value.into_bytes()));
         let spec = LedgerSpec {
             quorum: self.quorum(),
-            digest: match self.config().managed_ledger_digest_type {
+            digest: match self.config().ledgers.managed_ledger_digest_type {
                 Digest::Crc32 => DigestType::Crc32,
                 Digest::Mac => DigestType::Mac,
                 Digest::Crc32c => DigestType::Crc32c,

@@ -46,11 +46,10 @@ fn consumed(slowest: Option<Position>) -> Consumed {
 }
 
 fn rolling_at(entries: u32) -> Config {
-    Config {
-        managed_ledger_max_entries_per_ledger: entries,
-        managed_ledger_min_ledger_rollover_time_minutes: 0,
-        ..Config::default()
-    }
+    Config::default().with(|it| {
+        it.ledgers.managed_ledger_max_entries_per_ledger = entries;
+        it.ledgers.managed_ledger_min_ledger_rollover_time_minutes = 0;
+    })
 }
 
 impl Fixture {
@@ -181,10 +180,9 @@ async fn sync(cursor: &mut Cursor) -> Result<(), LogError> {
 
 #[tokio::test(start_paused = true)]
 async fn rolls_over_by_entries_but_not_before_the_minimum_age() {
-    let config = Config {
-        managed_ledger_max_entries_per_ledger: 4,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.ledgers.managed_ledger_max_entries_per_ledger = 4;
+    });
     let mut it = Fixture::new(1, config).await;
     assert_eq!(it.stored_ledgers().await, 0);
     it.publish(0..10).await;
@@ -204,10 +202,9 @@ async fn rolls_over_by_entries_but_not_before_the_minimum_age() {
 
 #[tokio::test(start_paused = true)]
 async fn rolls_over_by_size_whatever_the_age() {
-    let config = Config {
-        managed_ledger_max_size_per_ledger_mbytes: 1,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.ledgers.managed_ledger_max_size_per_ledger_mbytes = 1;
+    });
     let mut it = Fixture::new(1, config).await;
     it.append(0..9, 300_000);
     it.settle().await;
@@ -442,10 +439,9 @@ async fn a_search_by_time_finds_the_first_entry_and_skips_other_ledgers_unread()
 
 #[tokio::test]
 async fn a_cursor_survives_crashes_across_its_own_rollovers() {
-    let config = Config {
-        managed_ledger_cursor_max_entries_per_ledger: 3,
-        ..rolling_at(20)
-    };
+    let config = rolling_at(20).with(|it| {
+        it.ledgers.managed_ledger_cursor_max_entries_per_ledger = 3;
+    });
     let mut it = Fixture::new(3, config).await;
     let positions = it.publish(0..40).await;
     let mut cursor = it.cursor().await;

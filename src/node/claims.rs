@@ -107,9 +107,14 @@ impl Listeners {
             let first = self.bound.iter().find(|(scheme, _)| *scheme == wanted);
             first.map(|(_, address)| address.port())
         };
-        config.broker_service_port_tls =
-            config.broker_service_port_tls.and(port(Scheme::PulsarTls));
-        config.web_service_port_tls = config.web_service_port_tls.and(port(Scheme::Https));
+        config.security.broker_service_port_tls = config
+            .security
+            .broker_service_port_tls
+            .and(port(Scheme::PulsarTls));
+        config.security.web_service_port_tls = config
+            .security
+            .web_service_port_tls
+            .and(port(Scheme::Https));
         Ports {
             broker: port(Scheme::Pulsar).unwrap_or_default(),
             web: port(Scheme::Http).unwrap_or_default(),
@@ -122,12 +127,12 @@ fn wanted(config: &Config) -> Vec<Wanted<'_>> {
         Some(Wanted {
             key: scheme.port_key(),
             scheme,
-            address: SocketAddr::new(config.bind_address, config.port(scheme)?),
+            address: SocketAddr::new(config.network.bind_address, config.port(scheme)?),
             listener: None,
         })
     });
     let mut all: Vec<_> = main.collect();
-    for entry in &config.bind_addresses {
+    for entry in &config.network.bind_addresses {
         let extra = Wanted {
             key: "bindAddresses",
             scheme: entry.scheme,

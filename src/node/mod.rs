@@ -87,7 +87,7 @@ impl Standalone {
 
     /// `Ok` means that every acknowledgement that the broker has taken is stored.
     pub async fn shutdown(self) -> Result<(), NodeError> {
-        let limit_ms = self.node.broker.config().broker_shutdown_timeout_ms;
+        let limit_ms = self.node.broker.config().network.broker_shutdown_timeout_ms;
         let orderly = async {
             let outcome = self.node.shutdown().await;
             self.metadata.close().await;

@@ -6,9 +6,9 @@ use crate::{config::Config, ledger::Quorum};
 /// What is not set is 3/2/2, lowered to fit the bookies and bent to fit what is set.
 pub fn choose(config: &Config, bookies: usize) -> Result<Quorum, NodeError> {
     let [ensemble, write, ack] = [
-        config.managed_ledger_default_ensemble_size,
-        config.managed_ledger_default_write_quorum,
-        config.managed_ledger_default_ack_quorum,
+        config.ledgers.managed_ledger_default_ensemble_size,
+        config.ledgers.managed_ledger_default_write_quorum,
+        config.ledgers.managed_ledger_default_ack_quorum,
     ]
     .map(|size| size.map(|size| size as usize));
     for (key, copies) in [
@@ -40,12 +40,11 @@ mod tests {
     /// 0 stands for a setting that is not given.
     fn chosen(given: [u32; 3], bookies: usize) -> Result<[usize; 3], String> {
         let [ensemble, write, ack] = given.map(|size| (size > 0).then_some(size));
-        let config = Config {
-            managed_ledger_default_ensemble_size: ensemble,
-            managed_ledger_default_write_quorum: write,
-            managed_ledger_default_ack_quorum: ack,
-            ..Config::default()
-        };
+        let config = Config::default().with(|it| {
+            it.ledgers.managed_ledger_default_ensemble_size = ensemble;
+            it.ledgers.managed_ledger_default_write_quorum = write;
+            it.ledgers.managed_ledger_default_ack_quorum = ack;
+        });
         let quorum = choose(&config, bookies).map_err(|error| error.to_string())?;
         Ok([quorum.ensemble, quorum.write, quorum.ack])
     }

@@ -59,21 +59,21 @@ policies! {
         namespace: Post "retention",
         topic: Post "retention",
         setting: |config| Retention {
-            minutes: int(config.default_retention_time_in_minutes),
-            megabytes: config.default_retention_size_in_mb,
+            minutes: int(config.policies.default_retention_time_in_minutes),
+            megabytes: config.policies.default_retention_size_in_mb,
         },
         enforce: |value, topic| topic.retention = value.limits(),
     }
     MESSAGE_TTL = "message_ttl_in_seconds": Amount<i32> {
         namespace: Post "messageTTL",
         topic: Query "messageTTL",
-        setting: |config| Amount(int(config.ttl_duration_default_in_seconds)),
+        setting: |config| Amount(int(config.policies.ttl_duration_default_in_seconds)),
         enforce: |value, topic| topic.message_ttl = value.of_seconds(1),
     }
     SUBSCRIPTION_EXPIRY = "subscription_expiration_time_minutes": Amount<i32> {
         namespace: Post "subscriptionExpirationTime",
         topic: Post "subscriptionExpirationTime",
-        setting: |config| Amount(int(config.subscription_expiration_time_minutes)),
+        setting: |config| Amount(int(config.policies.subscription_expiration_time_minutes)),
         enforce: |value, topic| topic.subscription_expiry = value.of_seconds(60),
     }
     BACKLOG_SIZE = "backlog_quota_map"["destination_storage"]: BacklogQuota {
@@ -92,25 +92,25 @@ policies! {
         namespace: Post "inactiveTopicPolicies",
         topic: Post "inactiveTopicPolicies",
         setting: |config| InactiveTopics {
-            mode: Some(config.delete_inactive_topics_mode),
-            seconds: int((config.delete_inactive_topics_after_seconds)
-                .unwrap_or(config.delete_inactive_topics_frequency_seconds)),
-            enabled: config.delete_inactive_topics_enabled,
+            mode: Some(config.policies.delete_inactive_topics_mode),
+            seconds: int((config.policies.delete_inactive_topics_after_seconds)
+                .unwrap_or(config.policies.delete_inactive_topics_frequency_seconds)),
+            enabled: config.policies.delete_inactive_topics_enabled,
         },
         enforce: |value, topic| topic.delete_when_inactive = value.inactivity(),
     }
     DEDUPLICATION = "deduplicationEnabled": bool {
         namespace: Post "deduplication",
         topic: Post "deduplicationEnabled",
-        setting: |config| config.broker_deduplication_enabled,
+        setting: |config| config.policies.broker_deduplication_enabled,
         enforce: |value, topic| topic.deduplication = value,
     }
     DELAYED_DELIVERY = "delayed_delivery_policies": DelayedDelivery {
         namespace: Post "delayedDelivery",
         topic: Post "delayedDelivery",
         setting: |config| DelayedDelivery {
-            active: config.delayed_delivery_enabled,
-            tick_time: config.delayed_delivery_tick_time_millis.into(),
+            active: config.policies.delayed_delivery_enabled,
+            tick_time: config.policies.delayed_delivery_tick_time_millis.into(),
             max_delivery_delay_in_millis: 0,
         },
         enforce: |value, topic| topic.delayed_delivery = value.active,
@@ -118,7 +118,7 @@ policies! {
     COMPACTION_THRESHOLD = "compaction_threshold": Amount<i64> {
         namespace: Put "compactionThreshold",
         topic: Post "compactionThreshold",
-        setting: |config| Amount(config.compaction_threshold_in_bytes),
+        setting: |config| Amount(config.policies.compaction_threshold_in_bytes),
         enforce: |value, topic| topic.compaction_threshold = value.count(),
     }
     SCHEMA_STRATEGY = "schema_compatibility_strategy": Strategy {
@@ -126,7 +126,7 @@ policies! {
         topic: Put "schemaCompatibilityStrategy",
         unset: Unset::Blank("\"UNDEFINED\""),
         older: SCHEMA_AUTO_UPDATE_STRATEGY,
-        setting: |config| match config.schema_compatibility_strategy {
+        setting: |config| match config.policies.schema_compatibility_strategy {
             Strategy::Undefined => Strategy::Full,
             strategy => strategy,
         },
@@ -141,14 +141,14 @@ policies! {
     SCHEMA_AUTO_UPDATE = "is_allow_auto_update_schema": bool {
         namespace: Post "isAllowAutoUpdateSchema",
         unset: Unset::Applied,
-        setting: |config| config.allow_auto_update_schema,
+        setting: |config| config.policies.allow_auto_update_schema,
         enforce: |value, topic| topic.schema.auto_update = value,
     }
     SCHEMA_VALIDATION = "schema_validation_enforced": bool {
         namespace: Post "schemaValidationEnforced",
         topic: Post "schemaValidationEnforced",
         unset: Unset::Blank("false"),
-        setting: |config| config.is_schema_validation_enforced || config.schema_validation_enforced,
+        setting: |config| config.policies.is_schema_validation_enforced || config.policies.schema_validation_enforced,
         enforce: |value, topic| topic.schema.validation_enforced = value,
     }
 }
@@ -159,10 +159,10 @@ fn int(setting: impl Into<i64>) -> i32 {
 }
 
 fn default_quota(config: &Config) -> BacklogQuota {
-    let bytes = match config.backlog_quota_default_limit_gb {
+    let bytes = match config.policies.backlog_quota_default_limit_gb {
         gigabytes if gigabytes > 0.0 => (gigabytes * f64::from(1 << 30)) as i64,
-        _ => config.backlog_quota_default_limit_bytes,
+        _ => config.policies.backlog_quota_default_limit_bytes,
     };
-    let seconds = int(config.backlog_quota_default_limit_second);
-    BacklogQuota::new(bytes, seconds, config.backlog_quota_default_action)
+    let seconds = int(config.policies.backlog_quota_default_limit_second);
+    BacklogQuota::new(bytes, seconds, config.policies.backlog_quota_default_action)
 }

@@ -11,5 +11,6 @@ mod values;
 pub use declared::POLICIES;
 pub use record::{Layers, Policy, PolicyError, Record, Route, Unset, Verb};
 pub use resolved::{
-    Compatibility, InactiveMode, Inactivity, Quota, QuotaAction, SchemaPolicy, TopicPolicy,
+    AutoTopic, Compatibility, InactiveMode, Inactivity, Limits, Quota, QuotaAction, Rate, Rates,
+    SchemaPolicy, TopicPolicy,
 };

@@ -143,7 +143,7 @@ impl Layers {
     }
 
     pub fn resolve(&self, config: &Config) -> Result<TopicPolicy, PolicyError> {
-        let mut resolved = TopicPolicy::BLANK;
+        let mut resolved = TopicPolicy::blank();
         for policy in POLICIES {
             (policy.enforce)(&self.applied(policy, config)?, &mut resolved)?;
         }

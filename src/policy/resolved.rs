@@ -1,8 +1,8 @@
 //! The policies in force on one topic.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use crate::managed_ledger::RetentionLimits;
+use crate::{ledger::Quorum, managed_ledger::RetentionLimits, names::SubscriptionName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaAction {
@@ -53,6 +53,52 @@ pub struct SchemaPolicy {
     pub validation_enforced: bool,
 }
 
+/// At most this much in each period. `None` is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub messages: Option<u64>,
+    pub bytes: Option<u64>,
+    pub period: Duration,
+    /// For dispatch: the limits count on top of the rate at which the topic is published to.
+    pub above_publish_rate: bool,
+}
+
+/// Each holds for one topic or partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rates {
+    pub publish: Option<Rate>,
+    /// Over all subscriptions.
+    pub dispatch: Option<Rate>,
+    /// For each subscription that has no rate of its own.
+    pub subscription_dispatch: Option<Rate>,
+    /// `None` for one whose own rate has no limits.
+    pub by_subscription: BTreeMap<SubscriptionName, Option<Rate>>,
+    /// Its `messages` are the attempts of one consumer to subscribe.
+    pub subscribe: Option<Rate>,
+    pub resource_group: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Partitions count one each.
+    pub topics_in_namespace: Option<u32>,
+    pub producers: Option<u32>,
+    pub consumers: Option<u32>,
+    pub subscriptions: Option<u32>,
+    pub consumers_per_subscription: Option<u32>,
+    pub unacked_per_consumer: Option<u32>,
+    pub unacked_per_subscription: Option<u32>,
+    pub message_bytes: Option<u32>,
+    pub delivery_delay: Option<Duration>,
+}
+
+/// What a topic becomes when a client is the first to use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AutoTopic {
+    Plain,
+    Partitioned(u32),
+}
+
 /// `None` turns a policy off.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicPolicy {
@@ -67,29 +113,50 @@ pub struct TopicPolicy {
     /// Bytes not yet compacted at which compaction starts.
     pub compaction_threshold: Option<u64>,
     pub schema: SchemaPolicy,
+    pub rates: Rates,
+    pub limits: Limits,
+    pub auto_topic: Option<AutoTopic>,
+    pub auto_subscription: bool,
+    /// The types that consumers may not ask for, as Pulsar spells them.
+    pub disabled_subscription_types: Vec<&'static str>,
+    pub encryption_required: bool,
+    /// For new ledgers. `None` is the broker's own.
+    pub quorum: Option<Quorum>,
+    /// Longest that deduplication's state goes without a checkpoint while it changes.
+    pub deduplication_snapshot_interval: Option<Duration>,
 }
 
 impl TopicPolicy {
     /// Where resolution starts. Every field is then overwritten by its policy.
-    pub(super) const BLANK: Self = Self {
-        retention: RetentionLimits {
-            time: None,
-            bytes: None,
-        },
-        message_ttl: None,
-        subscription_expiry: None,
-        backlog_bytes: None,
-        backlog_age: None,
-        delete_when_inactive: None,
-        deduplication: false,
-        delayed_delivery: false,
-        compaction_threshold: None,
-        schema: SchemaPolicy {
-            compatibility: Compatibility::Full,
-            auto_update: false,
-            validation_enforced: false,
-        },
-    };
+    pub(super) fn blank() -> Self {
+        Self {
+            retention: RetentionLimits {
+                time: None,
+                bytes: None,
+            },
+            message_ttl: None,
+            subscription_expiry: None,
+            backlog_bytes: None,
+            backlog_age: None,
+            delete_when_inactive: None,
+            deduplication: false,
+            delayed_delivery: false,
+            compaction_threshold: None,
+            schema: SchemaPolicy {
+                compatibility: Compatibility::Full,
+                auto_update: false,
+                validation_enforced: false,
+            },
+            rates: Rates::default(),
+            limits: Limits::default(),
+            auto_topic: Some(AutoTopic::Plain),
+            auto_subscription: true,
+            disabled_subscription_types: Vec::new(),
+            encryption_required: false,
+            quorum: None,
+            deduplication_snapshot_interval: None,
+        }
+    }
 
     /// What the settings alone give.
     #[cfg(test)]

@@ -138,7 +138,8 @@ async fn converse(
     input: &mut Input,
 ) -> Result<(), Fault> {
     let broker = &door.broker;
-    let keep_alive = Duration::from_secs(broker.config().keep_alive_interval_seconds.into());
+    let keep_alive =
+        Duration::from_secs(broker.config().network.keep_alive_interval_seconds.into());
     let keep_alive = Some(keep_alive).filter(|interval| !interval.is_zero());
     let period = keep_alive.unwrap_or(SWEEP_INTERVAL);
     let Some(connect) = timeout(period, input.connect())
@@ -147,7 +148,9 @@ async fn converse(
     else {
         return Ok(());
     };
-    input.set_frame_limit(broker.config().max_message_size as usize + FRAME_OVERHEAD_BYTES);
+    input.set_frame_limit(
+        broker.config().messaging.max_message_size as usize + FRAME_OVERHEAD_BYTES,
+    );
     let mut connection = Connection::accept(door, peer, origin, connect)?;
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -220,7 +223,7 @@ impl Connection {
         peer.send(&CommandConnected {
             server_version: SERVER_VERSION.to_owned(),
             protocol_version: Some(protocol_version),
-            max_message_size: Some(config.max_message_size.cast_signed()),
+            max_message_size: Some(config.messaging.max_message_size.cast_signed()),
             feature_flags: Some(FeatureFlags {
                 supports_get_partitioned_metadata_without_auto_creation: Some(true),
                 supports_topic_watchers: Some(listing::SUPPORTS_WATCHERS),
@@ -233,7 +236,9 @@ impl Connection {
             handshake: Handshake {
                 client_version: connect.client_version.chars().take(256).collect(),
                 protocol_version,
-                wants_stamps: config.exposing_broker_entry_metadata_to_client_enabled
+                wants_stamps: config
+                    .messaging
+                    .exposing_broker_entry_metadata_to_client_enabled
                     && protocol_version >= 18
                     && flags.supports_broker_entry_metadata(),
             },

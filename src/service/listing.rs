@@ -45,7 +45,7 @@ impl Connection {
         let (broker, caller) = (self.broker.clone(), self.caller.clone());
         let start = async move {
             let namespace = allowed(&broker, &caller, &request.namespace).await?;
-            let pattern = TopicPattern::new(&request.topics_pattern, broker.config())?;
+            let pattern = TopicPattern::new(&request.topics_pattern, &broker.config())?;
             broker.watch_topics(namespace, pattern).await
         };
         let (start, handle) = abortable(start);
@@ -140,7 +140,7 @@ async fn list(
         .topics_pattern
         .as_deref()
         .filter(|it| !it.is_empty());
-    let pattern = pattern.and_then(|it| TopicPattern::new(it, broker.config()).ok());
+    let pattern = pattern.and_then(|it| TopicPattern::new(it, &broker.config()).ok());
     // A pattern subscription may be made before its namespace is.
     let mut topics = match broker.topics_in(&namespace, domains).await {
         Err(BrokerError::NotFound(_)) => Vec::new(),

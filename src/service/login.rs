@@ -45,7 +45,11 @@ impl Login {
         let caller =
             (door.authenticator).authenticate(method, connect.auth_data(), origin, now_ms)?;
         if caller.can_expire() {
-            let seconds = door.broker.config().authentication_refresh_check_seconds;
+            let seconds = door
+                .broker
+                .config()
+                .security
+                .authentication_refresh_check_seconds;
             let period = Duration::from_secs(seconds.into());
             let mut checks = interval_at(Instant::now() + period, period);
             checks.set_missed_tick_behavior(MissedTickBehavior::Delay);

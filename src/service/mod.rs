@@ -14,6 +14,7 @@ mod pending;
 mod producers;
 mod roster;
 mod schemas;
+mod sends;
 mod transactions;
 mod transport;
 
@@ -46,9 +47,9 @@ pub async fn serve(
     broker: Broker,
     stop: impl Future<Output = ()>,
 ) {
-    let config = broker.config().clone();
+    let config = broker.config();
     let (stop_connections, stopping) = watch::channel(false);
-    let pending_limit = (config.max_message_publish_buffer_size_in_mb as usize) << 20;
+    let pending_limit = (config.messaging.max_message_publish_buffer_size_in_mb as usize) << 20;
     let door = Arc::new(Door {
         broker,
         authenticator,
@@ -56,7 +57,7 @@ pub async fn serve(
         output: Arc::default(),
         stopping,
     });
-    let limit = config.broker_max_connections as usize;
+    let limit = config.security.broker_max_connections as usize;
     let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
     loop {
         let accepted = tokio::select! {

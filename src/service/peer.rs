@@ -49,6 +49,7 @@ impl Peer {
         let timeout_ms = door
             .broker
             .config()
+            .network
             .connection_liveness_check_timeout_millis;
         Arc::new(Self {
             outbox: Outbox::new(door.output.clone()),

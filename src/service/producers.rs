@@ -1,34 +1,28 @@
-//! PRODUCER, SEND and CLOSE_PRODUCER.
+//! PRODUCER and CLOSE_PRODUCER.
 
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
-    connection::{Connection, Fault, check_description},
+    connection::{Connection, check_description},
     errors,
     peer::Peer,
     roster::{Enrolment, Link, Stage, UNASKED},
+    sends::Sender,
 };
 use crate::{
     broker::{
         Access, BrokerError,
-        link::{ClientLink, ProducerLink, Reply, SendId},
-        topic::{AccessMode, Granted, Producer, ProducerSpec, Sends, Topic},
+        link::{ClientLink, Reply},
+        topic::{AccessMode, Granted, ProducerSpec, Topic},
     },
-    names::{Position, SubscriptionName, TopicName, TxnId},
-    protocol::{
-        BodyError, MessageBody, Summary,
-        proto::{
-            CommandCloseProducer, CommandProducer, CommandProducerSuccess, CommandSend,
-            CommandSendError, CommandSendReceipt, ProducerAccessMode, ServerError,
-        },
+    names::{SubscriptionName, TopicName},
+    protocol::proto::{
+        CommandCloseProducer, CommandProducer, CommandProducerSuccess, ProducerAccessMode,
+        ServerError,
     },
 };
-
-/// What a pending send takes beyond its body, from the frame that brought it to its receipt.
-const SEND_OVERHEAD_BYTES: usize = 256;
 
 struct Success {
     name: String,
@@ -55,21 +49,9 @@ impl Success {
 }
 
 pub(super) struct ProducerState {
-    handle: Producer,
+    pub sender: Sender,
     /// Its name, and once it is attached the rest of what it was told.
     success: Arc<Success>,
-    gathered: Sends,
-    gathered_bytes: usize,
-}
-
-impl ProducerState {
-    fn pass_on(&mut self, peer: &Peer) {
-        if !self.gathered.is_empty() {
-            let hold = peer.pending.hold(std::mem::take(&mut self.gathered_bytes));
-            self.handle
-                .publish(std::mem::take(&mut self.gathered), hold);
-        }
-    }
 }
 
 impl Connection {
@@ -140,6 +122,7 @@ impl Connection {
             client_id: request.producer_id,
             epoch: request.epoch(),
             name_is_generated,
+            encrypts: request.encrypted(),
             client: self.client_info(name.clone(), request.metadata),
         };
         let member = self.producers.awaiting(link)?;
@@ -157,10 +140,8 @@ impl Connection {
         // It counts as no pending request, since it may wait for the topic indefinitely.
         let reply = Reply::new(move |outcome| answering.answer(outcome));
         member.state = Some(ProducerState {
-            handle: topic.attach_producer(spec, to_producer, reply),
+            sender: Sender::new(topic.attach_producer(spec, to_producer, reply)),
             success,
-            gathered: Sends::default(),
-            gathered_bytes: 0,
         });
         Ok(())
     }
@@ -169,76 +150,13 @@ impl Connection {
         let request_id = request.request_id;
         match self.producers.remove(request.producer_id) {
             // A topic that has ended has nothing left to wait for, so this cannot fail.
-            Some(mut it) => it.handle.close(
+            Some(mut it) => it.sender.handle.close(
                 self.peer
                     .reply(move |peer, _| peer.answer(request_id, Ok(()))),
             ),
             None => self.peer.answer(request_id, Ok(())),
         }
     }
-
-    #[inline]
-    pub(super) fn gather_send(&mut self, send: &CommandSend, body: Bytes) -> Result<(), Fault> {
-        let unknown = Fault::UnknownProducer(send.producer_id);
-        let Some(member) = self.producers.get_mut(send.producer_id) else {
-            return Err(unknown);
-        };
-        let (Stage::Attached, Some(producer)) = (member.link.stage(), &mut member.state) else {
-            // It was on its way when the broker closed the producer. The client will resend it.
-            return member.was_dismissed().then_some(()).ok_or(unknown);
-        };
-        let id = SendId {
-            sequence: send.sequence_id,
-            highest_sequence: send.highest_sequence_id(),
-        };
-        let first = producer.gathered.is_empty();
-        let bytes = body.len() + SEND_OVERHEAD_BYTES;
-        let gathered = match MessageBody::verify(body).and_then(|body| with_transaction(body, send))
-        {
-            Ok(body) => {
-                let summary = Summary::read(body.bytes()).map_err(Fault::Body)?;
-                producer.gathered.push(id, &body, &summary)
-            }
-            Err(BodyError::Checksum) => Err(BrokerError::Checksum),
-            Err(malformed) => return Err(Fault::Body(malformed)),
-        };
-        match gathered {
-            Ok(()) => {
-                producer.gathered_bytes += bytes;
-                self.gathering_producers
-                    .extend(first.then_some(send.producer_id));
-            }
-            Err(error) => {
-                producer.pass_on(&self.peer);
-                let hold = self.peer.pending.hold(SEND_OVERHEAD_BYTES);
-                producer.handle.refuse(id, error, hold);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn pass_on_sends(&mut self) {
-        for id in self.gathering_producers.drain(..) {
-            if let Some(producer) = self.producers.get_mut(id).and_then(|it| it.state.as_mut()) {
-                producer.pass_on(&self.peer);
-            }
-        }
-    }
-}
-
-#[inline]
-fn with_transaction(body: MessageBody, send: &CommandSend) -> Result<MessageBody, BodyError> {
-    let Some((coordinator, number)) = send.txnid_most_bits.zip(send.txnid_least_bits) else {
-        return Ok(body);
-    };
-    let txn = TxnId {
-        coordinator,
-        number,
-    };
-    if Summary::read(body.bytes())?.txn == Some(txn) {
-        return Ok(body);
-    }
-    body.in_transaction(txn)
 }
 
 fn check_supported(request: &CommandProducer) -> Result<TopicName, BrokerError> {
@@ -263,19 +181,27 @@ fn refuse(peer: &Peer, request_id: u64, error: &BrokerError) {
     peer.fail(failure);
 }
 
-struct ToProducer {
-    link: Arc<Link>,
+pub(super) struct ToProducer {
+    pub link: Arc<Link>,
     request_id: u64,
     success: Arc<Success>,
 }
 
 impl ToProducer {
+    pub fn name(&self) -> &str {
+        &self.success.name
+    }
+
+    pub fn tell_state(&self) {
+        self.link.peer.send(&self.success.command(self.request_id));
+    }
+
     fn answer(&self, outcome: Result<Granted, BrokerError>) {
         let outcome = outcome.map(|granted| {
             self.success.granted.get_or_init(|| granted);
         });
         match self.link.settle(outcome) {
-            Ok(()) => self.link.peer.send(&self.success.command(self.request_id)),
+            Ok(()) => self.tell_state(),
             Err(error) => refuse(&self.link.peer, self.request_id, &error),
         }
     }
@@ -294,38 +220,5 @@ impl ClientLink for ToProducer {
                 ..Default::default()
             });
         }
-    }
-}
-
-impl ProducerLink for ToProducer {
-    fn queued(&self) {
-        self.link.peer.send(&self.success.command(self.request_id));
-    }
-
-    fn confirmed(&self, sends: &[SendId], mut position: Position) {
-        self.link.peer.push(|frames| {
-            for send in sends {
-                frames.reply(&CommandSendReceipt {
-                    producer_id: self.link.id,
-                    sequence_id: send.sequence,
-                    message_id: Some(position.into()),
-                    highest_sequence_id: Some(send.highest_sequence),
-                });
-                position = position.next();
-            }
-        });
-    }
-
-    fn failed(&self, send: SendId, error: &BrokerError) {
-        tracing::warn!(
-            "a send of producer {:?} has failed: {error}",
-            self.success.name
-        );
-        self.link.peer.send(&CommandSendError {
-            producer_id: self.link.id,
-            sequence_id: send.sequence.max(send.highest_sequence),
-            error: errors::code(error).into(),
-            message: error.to_string(),
-        });
     }
 }

@@ -1,40 +1,32 @@
 //! `/admin/v2/brokers`.
 
-use axum::{
-    Json, Router,
-    extract::State,
-    http::StatusCode,
-    routing::{any, get},
-};
+use axum::{Json, extract::State, http::StatusCode};
 
-use super::{names, unknown};
+use super::names;
 use crate::{
     admin::{
         error::{Refusal, Reply},
         extract::ClusterPath,
+        permission::Need,
+        table::Routes,
     },
     broker::Broker,
 };
 
-/// Pulsar's other routes here, which would be taken for cluster names.
-const NOT_CLUSTERS: [&str; 5] = [
-    "backlog-quota-check",
-    "configuration",
-    "internal-configuration",
-    "leaderBroker",
-    "shutdown",
-];
-
-pub fn routes() -> Router<Broker> {
-    let router = Router::new()
-        .route("/admin/v2/brokers", get(list))
-        .route("/admin/v2/brokers/{cluster}", get(list_in))
-        .route("/admin/v2/brokers/health", get(health))
-        .route("/admin/v2/brokers/ready", get(ready))
-        .route("/admin/v2/brokers/version", get(env!("CARGO_PKG_VERSION")));
-    NOT_CLUSTERS.iter().fold(router, |router, name| {
-        router.route(&format!("/admin/v2/brokers/{name}"), any(unknown))
-    })
+pub fn add(routes: &mut Routes) {
+    routes.at("/admin/v2/brokers").get(Need::SuperUser, list);
+    routes
+        .at("/admin/v2/brokers/{cluster}")
+        .get(Need::SuperUser, list_in);
+    routes
+        .at("/admin/v2/brokers/health")
+        .get(Need::SuperUser, health);
+    routes
+        .at("/admin/v2/brokers/ready")
+        .get(Need::AnyRole, ready);
+    routes
+        .at("/admin/v2/brokers/version")
+        .get(Need::AnyRole, env!("CARGO_PKG_VERSION"));
 }
 
 async fn list(State(broker): State<Broker>) -> Json<Vec<String>> {
@@ -46,7 +38,7 @@ async fn list_in(
     ClusterPath(name): ClusterPath,
 ) -> Reply<Vec<String>> {
     broker.cluster(&name).await?;
-    if name != broker.config().cluster_name {
+    if name != broker.config().network.cluster_name {
         return Err(Refusal::unsupported("listing another cluster's brokers"));
     }
     Ok(names([broker.id()]))

@@ -1,12 +1,14 @@
 //! `/admin/v2/clusters`.
 
-use axum::{Json, Router, extract::State, http::Uri, routing::get};
+use axum::{Json, extract::State, http::Uri};
 use serde_json::Value;
 
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, ClusterPath},
+        permission::Need,
+        table::Routes,
     },
     broker::{Broker, Cluster},
 };
@@ -18,11 +20,14 @@ const URL_SCHEMES: [(&str, &str); 4] = [
     ("brokerServiceUrlTls", "pulsar+ssl"),
 ];
 
-pub fn routes() -> Router<Broker> {
-    let one = get(read).put(create).post(update).delete(delete);
-    Router::new()
-        .route("/admin/v2/clusters", get(list))
-        .route("/admin/v2/clusters/{cluster}", one)
+pub fn add(routes: &mut Routes) {
+    routes.at("/admin/v2/clusters").get(Need::AnyRole, list);
+    routes
+        .at("/admin/v2/clusters/{cluster}")
+        .get(Need::SuperUser, read)
+        .put(Need::SuperUser, create)
+        .post(Need::SuperUser, update)
+        .delete(Need::SuperUser, delete);
 }
 
 async fn list(State(broker): State<Broker>) -> Reply<Vec<String>> {

@@ -1,7 +1,7 @@
 //! Starting a topic's compaction, and asking how it went. A partitioned topic stands for all its
 //! partitions.
 
-use axum::{Json, Router, extract::State, routing::get};
+use axum::{Json, extract::State};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -10,6 +10,8 @@ use crate::{
     admin::{
         error::{DONE, Done, Reply},
         extract::TopicPath,
+        permission::Need,
+        table::Routes,
     },
     broker::{
         Broker, BrokerError,
@@ -20,8 +22,11 @@ use crate::{
 
 const PARTITIONS_AT_ONCE: usize = 32;
 
-pub fn routes() -> Router<Broker> {
-    Router::new().route(&format!("{TOPIC}/compaction"), get(status).put(start))
+pub fn add(routes: &mut Routes) {
+    routes
+        .at(format!("{TOPIC}/compaction"))
+        .get(Need::TenantAdmin, status)
+        .put(Need::TenantAdmin, start);
 }
 
 /// Asks every partition, even if one refuses.

@@ -3,34 +3,34 @@
 use std::collections::BTreeSet;
 
 use axum::{
-    Json, Router,
+    Json,
     extract::{FromRequestParts, State},
     http::request::Parts,
-    routing::{any, get, post},
 };
 use percent_encoding::percent_decode_str;
 
-use super::{TOPIC, namespaces::NAMESPACE, unknown};
+use super::{NAMESPACE, TOPIC};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
-        extract::{Body, NamespacePath, TopicPath},
-        permission::route_of,
+        extract::{Body, NamespacePath, Segments, TopicPath},
+        permission::Need,
+        table::Routes,
     },
     broker::{Action, Broker, Grants},
     names::{NamespaceName, TopicName},
 };
 
-pub fn routes() -> Router<Broker> {
-    // Pulsar's list of grants on subscriptions, which would be taken for a role.
-    let reserved = format!("{NAMESPACE}/permissions/subscription");
-    let router = Router::new().route(&reserved, any(unknown));
-    [NAMESPACE, TOPIC].iter().fold(router, |router, owner| {
-        let one = post(grant).delete(revoke);
-        router
-            .route(&format!("{owner}/permissions"), get(list))
-            .route(&format!("{owner}/permissions/{{role}}"), one)
-    })
+pub fn add(routes: &mut Routes) {
+    for owner in [NAMESPACE, TOPIC] {
+        routes
+            .at(format!("{owner}/permissions"))
+            .get(Need::TenantAdmin, list);
+        routes
+            .at(format!("{owner}/permissions/{{role}}"))
+            .post(Need::TenantAdmin, grant)
+            .delete(Need::TenantAdmin, revoke);
+    }
 }
 
 /// A namespace, or a topic in it.
@@ -40,7 +40,10 @@ impl<S: Sync> FromRequestParts<S> for Owner {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
-        if route_of(parts).contains("{topic}") {
+        if Segments::from_request_parts(parts, state)
+            .await?
+            .has("{topic}")
+        {
             let TopicPath(topic) = TopicPath::from_request_parts(parts, state).await?;
             return Ok(Self(topic.namespace().clone(), Some(topic)));
         }

@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, Router, extract::State, http::HeaderMap, routing::get};
+use axum::{Extension, Json, extract::State, http::HeaderMap};
 use serde_json::{Value, json};
 
 use crate::{
     admin::{
         error::Reply,
         extract::{Options, TopicPath},
+        permission::Need,
+        table::Routes,
     },
     auth::Origin,
     broker::Broker,
 };
 
-pub fn routes() -> Router<Broker> {
-    const LOOKUP: &str = "/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}";
-    Router::new().route(LOOKUP, get(lookup))
+pub fn add(routes: &mut Routes) {
+    routes
+        .at("/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}")
+        .get(Need::Lookup, lookup);
 }
 
 async fn lookup(
@@ -33,7 +36,7 @@ async fn lookup(
         .filter(|name| !name.is_empty())
         .or(origin.listener.as_deref());
     let found = broker.lookup(&name, listener).await?;
-    if !broker.config().allow_auto_topic_creation {
+    if !broker.config().policies.allow_auto_topic_creation {
         broker.kind(&name).await?;
     }
     Ok(Json(json!({

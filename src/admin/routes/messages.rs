@@ -3,10 +3,8 @@
 use std::fmt::Write;
 
 use axum::{
-    Router,
     extract::State,
     http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header},
-    routing::get,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::{CONTROLS, percent_encode};
@@ -14,7 +12,7 @@ use serde_json::Value;
 
 use super::TOPIC;
 use crate::{
-    admin::{error::Refusal, extract::TopicPath},
+    admin::{error::Refusal, extract::TopicPath, permission::Need, table::Routes},
     broker::{Broker, BrokerError},
     managed_ledger::Entry,
     names::Position,
@@ -23,11 +21,10 @@ use crate::{
 
 type Message = (HeaderMap, Vec<u8>);
 
-pub fn routes() -> Router<Broker> {
-    Router::new().route(
-        &format!("{TOPIC}/ledger/{{ledger}}/entry/{{entry}}"),
-        get(by_id),
-    )
+pub fn add(routes: &mut Routes) {
+    routes
+        .at(format!("{TOPIC}/ledger/{{ledger}}/entry/{{entry}}"))
+        .get(Need::Inspect, by_id);
 }
 
 async fn by_id(

@@ -1,75 +1,67 @@
 //! The routes, a module for each of Pulsar's resources.
 
+mod absent;
+mod bookies;
+mod broker_stats;
 mod brokers;
+mod bundles;
 mod clusters;
 mod compaction;
+mod configuration;
 mod grants;
-mod legacy;
+mod internals;
 mod lookup;
 mod messages;
 mod namespaces;
 mod operations;
 mod policies;
+mod produce;
+mod resource_groups;
+mod resource_quotas;
 mod schemas;
+mod stats;
 mod subscriptions;
 mod tenants;
 mod topics;
 mod transactions;
 
-use axum::{
-    Json, Router,
-    http::{Method, StatusCode, Uri},
-};
+use axum::Json;
 
-use super::{error::Refusal, extract::Options};
-use crate::broker::Broker;
+use super::table::Routes;
 
+const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
+const TOPICS: &str = "/admin/v2/{domain}/{tenant}/{namespace}";
 const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
-/// The first path segments under which Pulsar serves something.
-const PULSAR_ROOTS: [&str; 5] = ["admin", "lookup", "topics", "ws", "status.html"];
 
-pub fn all() -> Router<Broker> {
-    let current = current();
-    current.clone().merge(legacy::routes(current))
-}
-
-fn current() -> Router<Broker> {
-    Router::new()
-        .merge(brokers::routes())
-        .merge(clusters::routes())
-        .merge(policies::routes())
-        .merge(schemas::routes())
-        .merge(grants::routes())
-        .merge(messages::routes())
-        .merge(compaction::routes())
-        .merge(transactions::routes())
-        .merge(lookup::routes())
-        .merge(namespaces::routes())
-        .merge(operations::routes())
-        .merge(subscriptions::routes())
-        .merge(tenants::routes())
-        .merge(topics::routes())
-}
-
-/// Under Pulsar's paths a 404 would tell tools that the resource is gone or the policy unset.
-pub async fn unknown(method: Method, uri: Uri) -> Refusal {
-    let (path, mut segments) = (uri.path(), uri.path().split('/'));
-    if (segments.nth(1)).is_some_and(|root| PULSAR_ROOTS.contains(&root)) {
-        return Refusal::unsupported(format!("{method} {path}"));
-    }
-    let reason = format!("there is no route {method} {path}");
-    Refusal::new(StatusCode::NOT_FOUND, reason)
+pub fn all() -> Routes {
+    let mut routes = Routes::default();
+    absent::add(&mut routes);
+    bookies::add(&mut routes);
+    broker_stats::add(&mut routes);
+    brokers::add(&mut routes);
+    bundles::add(&mut routes);
+    clusters::add(&mut routes);
+    compaction::add(&mut routes);
+    configuration::add(&mut routes);
+    grants::add(&mut routes);
+    internals::add(&mut routes);
+    lookup::add(&mut routes);
+    messages::add(&mut routes);
+    namespaces::add(&mut routes);
+    operations::add(&mut routes);
+    policies::add(&mut routes);
+    produce::add(&mut routes);
+    resource_groups::add(&mut routes);
+    resource_quotas::add(&mut routes);
+    schemas::add(&mut routes);
+    stats::add(&mut routes);
+    subscriptions::add(&mut routes);
+    tenants::add(&mut routes);
+    topics::add(&mut routes);
+    transactions::add(&mut routes);
+    routes
 }
 
 fn names<T: ToString>(names: impl IntoIterator<Item = T>) -> Json<Vec<String>> {
     Json(names.into_iter().map(|name| name.to_string()).collect())
-}
-
-/// Pulsar answers the same unless a setting allows it.
-fn refuse_force(options: &Options, what: &str) -> Result<(), Refusal> {
-    if options.flag("force")? {
-        let reason = format!("forced deletion of a {what} is not allowed: empty it first");
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason));
-    }
-    Ok(())
 }

@@ -2,30 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Json, Router, extract::State, routing::get};
+use axum::{Extension, Json, extract::State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{names, refuse_force};
+use super::{NAMESPACE, names, tenants::refuse_force};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, NamespacePath, Options, TenantPath},
+        legacy::Legacy,
+        permission::Need,
+        table::Routes,
     },
     broker::{Broker, NamespaceSpec, Policies, take_grants},
     policy::{Layers, POLICIES, PolicyError},
 };
 
-pub(super) const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
-
-pub fn routes() -> Router<Broker> {
-    Router::new()
-        .route("/admin/v2/namespaces/{tenant}", get(list))
-        .route(NAMESPACE, get(read).put(create).delete(delete))
-        .route(
-            &format!("{NAMESPACE}/topics"),
-            get(super::topics::list_by_mode),
-        )
+pub fn add(routes: &mut Routes) {
+    routes
+        .at("/admin/v2/namespaces/{tenant}")
+        .get(Need::TenantAdmin, list);
+    routes
+        .at(NAMESPACE)
+        .get(Need::TenantAdmin, read)
+        .put(Need::TenantAdmin, create)
+        .delete(Need::TenantAdmin, delete);
 }
 
 async fn list(State(broker): State<Broker>, TenantPath(tenant): TenantPath) -> Reply<Vec<String>> {
@@ -83,9 +85,15 @@ struct Bundles {
 async fn create(
     State(broker): State<Broker>,
     NamespacePath(name): NamespacePath,
-    Body(body): Body<NewNamespace>,
+    legacy: Option<Extension<Legacy>>,
+    Body(body): Body<Value>,
 ) -> Done {
-    let mut body = body.unwrap_or_default();
+    // In version 1 the body is the bundles alone.
+    let body = legacy.map_or(body.clone(), |_| Some(json!({ "bundles": body })));
+    let body = body.map(serde_json::from_value::<NewNamespace>).transpose();
+    let malformed =
+        |error| Refusal::bad_request(format!("the body is not a namespace's policies: {error}"));
+    let mut body = body.map_err(malformed)?.unwrap_or_default();
     let mut policies = take_declared(&mut body.other)?;
     take_grants(&mut body.other, &mut policies)?;
     body.other.retain(|key, value| !is_unset(key, value));

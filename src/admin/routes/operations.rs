@@ -1,32 +1,36 @@
 //! Unloading and terminating topics, and finding where one ends.
 
-use axum::{
-    Json, Router,
-    extract::State,
-    routing::{get, post, put},
-};
+use axum::{Json, extract::State};
 use serde_json::{Value, json};
 
-use super::{TOPIC, namespaces::NAMESPACE};
+use super::{NAMESPACE, TOPIC};
 use crate::{
     admin::{
         error::{DONE, Done, Reply},
         extract::{NamespacePath, TopicPath},
+        permission::Need,
+        table::Routes,
     },
     broker::Broker,
     names::{Position, TopicName},
 };
 
-pub fn routes() -> Router<Broker> {
-    Router::new()
-        .route(&format!("{NAMESPACE}/unload"), put(unload_namespace))
-        .route(&format!("{TOPIC}/unload"), put(unload))
-        .route(&format!("{TOPIC}/lastMessageId"), get(last_message_id))
-        .route(&format!("{TOPIC}/terminate"), post(terminate))
-        .route(
-            &format!("{TOPIC}/terminate/partitions"),
-            post(terminate_partitions),
-        )
+pub fn add(routes: &mut Routes) {
+    routes
+        .at(format!("{NAMESPACE}/unload"))
+        .put(Need::SuperUser, unload_namespace);
+    routes
+        .at(format!("{TOPIC}/unload"))
+        .put(Need::TenantAdmin, unload);
+    routes
+        .at(format!("{TOPIC}/lastMessageId"))
+        .get(Need::Inspect, last_message_id);
+    routes
+        .at(format!("{TOPIC}/terminate"))
+        .post(Need::TenantAdmin, terminate);
+    routes
+        .at(format!("{TOPIC}/terminate/partitions"))
+        .post(Need::TenantAdmin, terminate_partitions);
 }
 
 async fn unload_namespace(

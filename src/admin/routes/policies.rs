@@ -1,27 +1,27 @@
 //! The routes of every declared policy, on namespaces and on topics.
 
 use axum::{
-    Json, Router,
+    Json,
     extract::State,
-    http::StatusCode,
+    http::{Method, StatusCode},
     response::{IntoResponse, Response},
-    routing::{MethodFilter, get, on},
 };
 use serde_json::{Map, Value};
 
-use super::{TOPIC, namespaces::NAMESPACE};
+use super::{NAMESPACE, TOPIC};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal},
         extract::{Body, NamespacePath, Options, TopicPath},
+        permission::Need,
+        table::Routes,
     },
     broker::{Broker, BrokerError},
     names::{NamespaceName, TopicName},
     policy::{POLICIES, Policy, PolicyError, Route, Unset, Verb},
 };
 
-pub fn routes() -> Router<Broker> {
-    let mut router = Router::new();
+pub fn add(routes: &mut Routes) {
     for &policy in POLICIES {
         // Policies that share a key share their routes, which the first of them brings.
         if sharing(policy)
@@ -30,15 +30,14 @@ pub fn routes() -> Router<Broker> {
         {
             continue;
         }
-        router = router.merge(routes_at::<NamespacePath>(policy, policy.namespace));
+        add_at::<NamespacePath>(routes, policy, policy.namespace);
         if let Some(route) = policy.topic {
-            router = router.merge(routes_at::<TopicPath>(policy, route));
+            add_at::<TopicPath>(routes, policy, route);
         }
     }
-    router
 }
 
-fn routes_at<L: Level>(policy: &'static Policy, route: Route) -> Router<Broker> {
+fn add_at<L: Level>(routes: &mut Routes, policy: &'static Policy, route: Route) {
     let Route(name, verb) = route;
     let read = async move |State(broker): State<Broker>, at: L, options: Options| {
         read(&broker, &at.owner(), policy, &options).await
@@ -54,14 +53,16 @@ fn routes_at<L: Level>(policy: &'static Policy, route: Route) -> Router<Broker> 
         write(&broker, at.owner(), policy, &options, None).await
     };
     let method = match verb {
-        Verb::Post | Verb::Query => MethodFilter::POST,
-        Verb::Put => MethodFilter::PUT,
+        Verb::Post | Verb::Query => Method::POST,
+        Verb::Put => Method::PUT,
     };
     let path = format!("{}/{name}", L::PATH);
     let suffix = policy.entry.map_or("", |_| "Map");
-    Router::new()
-        .route(&path, on(method, set).delete(remove))
-        .route(&format!("{path}{suffix}"), get(read))
+    routes
+        .at(&path)
+        .on(method, Need::TenantAdmin, set)
+        .delete(Need::TenantAdmin, remove);
+    routes.at(path + suffix).get(Need::TenantAdmin, read);
 }
 
 enum Owner {

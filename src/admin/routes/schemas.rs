@@ -4,11 +4,10 @@
 use std::collections::BTreeMap;
 
 use axum::{
-    Json, Router,
+    Json,
     body::to_bytes,
     extract::{FromRequest, Request, State},
     http::{StatusCode, Uri},
-    routing::{get, post},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,7 +17,9 @@ use crate::{
     admin::{
         error::{Refusal, Reply},
         extract::{Options, TopicPath},
+        permission::Need,
         server::READ_TIME,
+        table::Routes,
     },
     broker::{
         Broker, BrokerError,
@@ -33,15 +34,20 @@ const MAX_BODY_BYTES: usize = 2 * MAX_SCHEMA_BYTES;
 /// Pulsar's number for no version.
 const NO_VERSION: i64 = -1;
 
-pub fn routes() -> Router<Broker> {
+pub fn add(routes: &mut Routes) {
     let path = |tail| format!("/admin/v2/schemas/{{tenant}}/{{namespace}}/{{topic}}/{tail}");
-    Router::new()
-        .route(&path("schema"), get(latest).post(upload).delete(delete))
-        .route(&path("schema/{version}"), get(numbered))
-        .route(&path("schemas"), get(all))
-        .route(&path("metadata"), get(metadata))
-        .route(&path("compatibility"), post(test))
-        .route(&path("version"), post(find))
+    routes
+        .at(path("schema"))
+        .get(Need::Lookup, latest)
+        .post(Need::Produce, upload)
+        .delete(Need::TenantAdmin, delete);
+    routes
+        .at(path("schema/{version}"))
+        .get(Need::Lookup, numbered);
+    routes.at(path("schemas")).get(Need::Lookup, all);
+    routes.at(path("metadata")).get(Need::Lookup, metadata);
+    routes.at(path("compatibility")).post(Need::Lookup, test);
+    routes.at(path("version")).post(Need::Lookup, find);
 }
 
 #[derive(Deserialize)]

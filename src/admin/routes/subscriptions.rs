@@ -2,34 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use axum::{
-    Json, Router,
-    extract::State,
-    routing::{get, post, put},
-};
+use axum::{Json, extract::State};
 use serde::Deserialize;
 
 use super::{TOPIC, names};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
-        extract::{Body, CountPath, Options, SubscriptionPath, TopicPath},
+        extract::{Body, Options, Segments, SubscriptionPath, TopicPath},
+        permission::Need,
+        table::Routes,
     },
     broker::Broker,
     names::Position,
 };
 
-pub fn routes() -> Router<Broker> {
+pub fn add(routes: &mut Routes) {
     let one = format!("{TOPIC}/subscription/{{subscription}}");
-    Router::new()
-        .route(&format!("{TOPIC}/subscriptions"), get(list))
-        .route(&one, put(create).delete(delete))
-        .route(
-            &format!("{one}/properties"),
-            get(properties).put(set_properties),
-        )
-        .route(&format!("{one}/skip/{{count}}"), post(skip))
-        .route(&format!("{one}/skip_all"), post(skip_all))
+    routes
+        .at(format!("{TOPIC}/subscriptions"))
+        .get(Need::Inspect, list);
+    routes
+        .at(&one)
+        .put(Need::Consume, create)
+        .delete(Need::Consume, delete);
+    routes
+        .at(format!("{one}/properties"))
+        .get(Need::Consume, properties)
+        .put(Need::Consume, set_properties);
+    routes
+        .at(format!("{one}/skip/{{count}}"))
+        .post(Need::Consume, skip);
+    routes
+        .at(format!("{one}/skip_all"))
+        .post(Need::Consume, skip_all);
 }
 
 async fn list(State(broker): State<Broker>, TopicPath(topic): TopicPath) -> Reply<Vec<String>> {
@@ -107,8 +113,9 @@ async fn skip(
     State(broker): State<Broker>,
     TopicPath(topic): TopicPath,
     SubscriptionPath(name): SubscriptionPath,
-    CountPath(entries): CountPath,
+    path: Segments,
 ) -> Done {
+    let entries = path.number("{count}")?;
     broker.skip(&topic, name, entries).await?;
     DONE
 }

@@ -1,21 +1,25 @@
 //! `/admin/v2/tenants`.
 
-use axum::{Json, Router, extract::State, routing::get};
+use axum::{Json, extract::State, http::StatusCode};
 
-use super::refuse_force;
 use crate::{
     admin::{
-        error::{DONE, Done, Reply},
+        error::{DONE, Done, Refusal, Reply},
         extract::{Body, Options, TenantPath},
+        permission::Need,
+        table::Routes,
     },
     broker::{Broker, Tenant},
 };
 
-pub fn routes() -> Router<Broker> {
-    let one = get(read).put(create).post(update).delete(delete);
-    Router::new()
-        .route("/admin/v2/tenants", get(list))
-        .route("/admin/v2/tenants/{tenant}", one)
+pub fn add(routes: &mut Routes) {
+    routes.at("/admin/v2/tenants").get(Need::SuperUser, list);
+    routes
+        .at("/admin/v2/tenants/{tenant}")
+        .get(Need::SuperUser, read)
+        .put(Need::SuperUser, create)
+        .post(Need::SuperUser, update)
+        .delete(Need::SuperUser, delete);
 }
 
 async fn list(State(broker): State<Broker>) -> Reply<Vec<String>> {
@@ -54,4 +58,13 @@ async fn delete(
     refuse_force(&options, "tenant")?;
     broker.delete_tenant(name).await?;
     DONE
+}
+
+/// Pulsar answers the same unless a setting allows it.
+pub(super) fn refuse_force(options: &Options, what: &str) -> Result<(), Refusal> {
+    if options.flag("force")? {
+        let reason = format!("forced deletion of a {what} is not allowed: empty it first");
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason));
+    }
+    Ok(())
 }

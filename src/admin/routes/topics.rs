@@ -1,42 +1,49 @@
-//! `/admin/v2/persistent` and `/admin/v2/non-persistent`: which topics exist, and their statistics.
+//! `/admin/v2/persistent` and `/admin/v2/non-persistent`: which topics exist.
 
 use std::collections::BTreeMap;
 
 use axum::{
-    Json, Router,
+    Json,
     extract::State,
-    http::{HeaderMap, Method, StatusCode, Uri},
-    routing::get,
+    http::{HeaderMap, StatusCode},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{TOPIC, names, unknown};
+use super::{NAMESPACE, TOPIC, TOPICS, names};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, DomainPath, NamespacePath, Options, TopicPath},
         guard::check_origin,
-        stats::{self, Detail},
+        permission::Need,
+        table::Routes,
     },
     broker::{Broker, BrokerError, MAX_PARTITIONS, Partitioned, TopicKind},
     names::{Domain, TopicName},
 };
 
-pub fn routes() -> Router<Broker> {
-    let partitions = get(partitions).put(create_partitioned).post(add_partitions);
-    Router::new()
-        .route("/admin/v2/{domain}/{tenant}/{namespace}", get(list))
-        .route(TOPIC, get(list_partitioned).put(create).delete(delete))
-        .route(
-            &format!("{TOPIC}/partitions"),
-            partitions.delete(delete_partitioned),
-        )
-        .route(&format!("{TOPIC}/stats"), get(stats))
-        .route(
-            &format!("{TOPIC}/partitioned-stats"),
-            get(partitioned_stats),
-        )
+pub fn add(routes: &mut Routes) {
+    routes
+        .at(format!("{NAMESPACE}/topics"))
+        .get(Need::ListTopics, list_by_mode);
+    routes
+        .at(format!("{NAMESPACE}/destinations"))
+        .get(Need::ListTopics, list_by_mode);
+    routes.at(TOPICS).get(Need::ListTopics, list);
+    routes
+        .at(format!("{TOPICS}/partitioned"))
+        .get(Need::ListTopics, list_partitioned);
+    routes
+        .at(TOPIC)
+        .put(Need::TenantAdmin, create)
+        .delete(Need::TenantAdmin, delete);
+    routes
+        .at(format!("{TOPIC}/partitions"))
+        .get(Need::Lookup, partitions)
+        .put(Need::TenantAdmin, create_partitioned)
+        .post(Need::TenantAdmin, add_partitions)
+        .delete(Need::TenantAdmin, delete_partitioned);
 }
 
 fn shown(mut topics: Vec<TopicName>, options: &Options) -> Reply<Vec<String>> {
@@ -59,7 +66,7 @@ async fn list(
 }
 
 /// A namespace's `topics`.
-pub(super) async fn list_by_mode(
+async fn list_by_mode(
     State(broker): State<Broker>,
     NamespacePath(namespace): NamespacePath,
     options: Options,
@@ -76,18 +83,16 @@ pub(super) async fn list_by_mode(
     shown(broker.topics_in(&namespace, domains).await?, &options)
 }
 
-/// It shares the topic's route, so that a topic may be named `partitioned`.
 async fn list_partitioned(
     State(broker): State<Broker>,
-    TopicPath(name): TopicPath,
+    DomainPath(domain): DomainPath,
+    NamespacePath(namespace): NamespacePath,
     options: Options,
-    uri: Uri,
 ) -> Reply<Vec<String>> {
-    if name.local() != "partitioned" {
-        return Err(unknown(Method::GET, uri).await);
-    }
-    let topics = broker.partitioned_topics(name.namespace(), name.domain());
-    shown(topics.await?, &options)
+    shown(
+        broker.partitioned_topics(&namespace, domain).await?,
+        &options,
+    )
 }
 
 async fn create(
@@ -119,7 +124,7 @@ async fn partitions(
     headers: HeaderMap,
 ) -> Reply<Value> {
     if options.flag("checkAllowAutoCreation")? {
-        check_origin(&headers, broker.config())?;
+        check_origin(&headers, &broker.config())?;
         if broker.partitions(&name, true).await? == 0 {
             return Ok(Json(metadata(&TopicKind::Plain)));
         }
@@ -127,7 +132,7 @@ async fn partitions(
     Ok(Json(metadata(&broker.kind(&name).await?)))
 }
 
-fn metadata(kind: &TopicKind) -> Value {
+pub(super) fn metadata(kind: &TopicKind) -> Value {
     let mut shown = match kind {
         TopicKind::Partitioned(topic) => json!(topic),
         TopicKind::Plain | TopicKind::Partition => json!({ "partitions": 0 }),
@@ -204,47 +209,4 @@ async fn delete_partitioned(
     let force = options.flag("force")?;
     broker.delete_topic(name, true, force).await?;
     DONE
-}
-
-fn detail(options: &Options) -> Result<Detail, Refusal> {
-    options.refuse_flag("getEarliestTimeInBacklog")?;
-    Ok(Detail {
-        publishers: !options.flag("excludePublishers")?,
-        consumers: !options.flag("excludeConsumers")?,
-    })
-}
-
-async fn stats(
-    State(broker): State<Broker>,
-    TopicPath(name): TopicPath,
-    options: Options,
-) -> Reply<Value> {
-    let detail = detail(&options)?;
-    if broker.partitions(&name, false).await? > 0 {
-        let reason = format!("topic {name} has partitions: ask for its partitioned-stats");
-        return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
-    }
-    let stats = broker.topic(&name, false).await?.stats().await?;
-    Ok(Json(stats::topic(&stats, broker.id(), detail)))
-}
-
-async fn partitioned_stats(
-    State(broker): State<Broker>,
-    TopicPath(name): TopicPath,
-    options: Options,
-) -> Reply<Value> {
-    let (detail, per_partition) = (detail(&options)?, options.flag_or("perPartition", true)?);
-    let (kind, partitions) = broker.whole_stats(&name).await?;
-    if !matches!(kind, TopicKind::Partitioned(_)) {
-        let reason = format!("topic {name} is not partitioned: ask for its stats");
-        return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
-    }
-    let each = partitions.iter().filter(|_| per_partition);
-    let each = each.map(|(name, it)| (name.to_string(), stats::topic(it, broker.id(), detail)));
-    let each = Value::from_iter(each);
-    let total = stats::total(partitions.into_iter().map(|(_, stats)| stats));
-    let mut shown = stats::topic(&total, broker.id(), detail);
-    shown["metadata"] = metadata(&kind);
-    shown["partitions"] = each;
-    Ok(Json(shown))
 }

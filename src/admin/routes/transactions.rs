@@ -1,22 +1,26 @@
 //! `/admin/v3/transactions`.
 
 use axum::{
-    Json, Router,
+    Json,
     extract::State,
     http::{StatusCode, Uri},
-    routing::get,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    admin::error::{Refusal, Reply},
+    admin::{
+        error::{Refusal, Reply},
+        permission::Need,
+        table::Routes,
+    },
     broker::Broker,
     names::TxnId,
 };
 
-pub fn routes() -> Router<Broker> {
-    let path = "/admin/v3/transactions/transactionMetadata/{most}/{least}";
-    Router::new().route(path, get(metadata))
+pub fn add(routes: &mut Routes) {
+    routes
+        .at("/admin/v3/transactions/transactionMetadata/{most}/{least}")
+        .get(Need::AnyRole, metadata);
 }
 
 async fn metadata(State(broker): State<Broker>, uri: Uri) -> Reply<Value> {

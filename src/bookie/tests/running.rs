@@ -10,13 +10,12 @@ use crate::{
 
 /// The volume that the tests run on may be nearly full.
 fn config() -> Config {
-    Config {
-        journal_max_size_mb: 1,
-        disk_usage_threshold: 0.999,
-        disk_usage_warn_threshold: 0.999,
-        write_cache_mb: Some(1),
-        ..Config::default()
-    }
+    Config::default().with(|it| {
+        it.bookie.journal_max_size_mb = 1;
+        it.bookie.disk_usage_threshold = 0.999;
+        it.bookie.disk_usage_warn_threshold = 0.999;
+        it.bookie.write_cache_mb = Some(1);
+    })
 }
 
 fn open(folder: &Path) -> Arc<LocalBookie> {
@@ -88,11 +87,10 @@ async fn a_fencing_read_sees_earlier_adds_and_stops_later_ones() {
 #[tokio::test]
 async fn reads_are_undisturbed_by_compaction_and_recycling() {
     let folder = tempfile::tempdir().unwrap();
-    let config = Config {
-        write_cache_mb: Some(0),
-        read_cache_mb: Some(0),
-        ..config()
-    };
+    let config = config().with(|it| {
+        it.bookie.write_cache_mb = Some(0);
+        it.bookie.read_cache_mb = Some(0);
+    });
     let bookie = LocalBookie::open(options(Arc::new(RealDisk), folder.path(), &config)).unwrap();
     for round in 0..60 {
         add(&bookie, 1, entries(1, [round], 1000)).unwrap();
@@ -117,10 +115,9 @@ async fn reads_are_undisturbed_by_compaction_and_recycling() {
 async fn the_census_finds_deleted_ledgers_at_the_start_and_later() {
     let (disk, gone) = (SimDisk::new(1, VOLUME), Arc::new(Gone::default()));
     let open = |gc_wait_time_ms| {
-        let config = Config {
-            gc_wait_time_ms,
-            ..Config::default()
-        };
+        let config = Config::default().with(|it| {
+            it.bookie.gc_wait_time_ms = gc_wait_time_ms;
+        });
         let mut options = options(Arc::new(disk.clone()), Path::new("/bookie"), &config);
         options.census = gone.clone();
         LocalBookie::open(options).unwrap()

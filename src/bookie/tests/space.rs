@@ -139,11 +139,10 @@ fn priority_adds_leave_room_for_metadata() {
 
 #[test]
 fn the_thresholds_set_the_state() {
-    let config = Config {
-        disk_usage_warn_threshold: 0.3,
-        disk_usage_threshold: 0.5,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.bookie.disk_usage_warn_threshold = 0.3;
+        it.bookie.disk_usage_threshold = 0.5;
+    });
     let mut rig = Rig::on(&SimDisk::new(1, VOLUME), "/bookie", config);
     let other = rig.disk.open(Path::new("/other"), Access::Create).unwrap();
     for (percent, state) in [

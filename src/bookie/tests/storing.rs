@@ -93,11 +93,10 @@ fn recent_and_read_ahead_entries_need_no_disk() {
 
 #[test]
 fn caches_keep_to_their_budgets_and_empty_when_idle() {
-    let config = Config {
-        write_cache_mb: Some(1),
-        read_cache_mb: Some(1),
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.bookie.write_cache_mb = Some(1);
+        it.bookie.read_cache_mb = Some(1);
+    });
     let mut rig = Rig::on(&SimDisk::new(1, VOLUME), "/bookie", config);
     rig.fill(&[1], 3000);
     for entry in 0..3000 {

@@ -41,14 +41,15 @@ pub(super) async fn compact(
     config: &Config,
 ) -> Result<(), BrokerError> {
     let _lane = FREE_LANES.acquire().await;
-    let lane_bytes = ((config.compaction_memory_size_mb as usize) << 20) / LANES;
+    let lane_bytes = ((config.messaging.compaction_memory_size_mb as usize) << 20) / LANES;
     let lane_bytes = lane_bytes.min(MAX_LANE_BYTES);
     let bitmap_bytes = lane_bytes / 8;
     let plan = Plan {
         table_bytes: lane_bytes - bitmap_bytes,
         window_messages: bitmap_bytes as u64 * 8,
-        body_bytes: config.max_message_size as usize + FRAME_OVERHEAD_BYTES - COMMAND_BYTES,
-        keep_keyless: config.topic_compaction_retain_null_key,
+        body_bytes: config.messaging.max_message_size as usize + FRAME_OVERHEAD_BYTES
+            - COMMAND_BYTES,
+        keep_keyless: config.messaging.topic_compaction_retain_null_key,
     };
     run(entries, out, plan).await
 }

@@ -219,7 +219,7 @@ impl<'a> Store<'a> {
         ];
         let spec = LedgerSpec {
             quorum: self.0.0.quorum,
-            digest: match self.0.config().managed_ledger_digest_type {
+            digest: match self.0.config().ledgers.managed_ledger_digest_type {
                 Digest::Crc32 => DigestType::Crc32,
                 Digest::Mac => DigestType::Mac,
                 Digest::Crc32c => DigestType::Crc32c,

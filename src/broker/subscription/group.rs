@@ -38,10 +38,10 @@ impl Group {
         Self {
             consumers: Consumers::default(),
             dispatcher: Dispatcher::new(first, topic, config),
-            held: Held::new(limit(config.max_unacked_messages_per_subscription)),
+            held: Held::new(limit(config.policies.max_unacked_messages_per_subscription)),
             kind: first.kind,
-            unacked_per_consumer: limit(config.max_unacked_messages_per_consumer),
-            keeps_partial_acks: config.acknowledgment_at_batch_index_level_enabled,
+            unacked_per_consumer: limit(config.policies.max_unacked_messages_per_consumer),
+            keeps_partial_acks: config.messaging.acknowledgment_at_batch_index_level_enabled,
         }
     }
 

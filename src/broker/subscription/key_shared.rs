@@ -65,15 +65,22 @@ impl KeyShared {
     pub fn new(policy: &KeyPolicy, config: &Config) -> Self {
         let owners = if policy.sticky.is_some() {
             Owners::Sticky(BTreeMap::new())
-        } else if config.subscription_key_shared_use_consistent_hashing {
-            Owners::ring(config.subscription_key_shared_consistent_hashing_replica_points)
+        } else if config
+            .messaging
+            .subscription_key_shared_use_consistent_hashing
+        {
+            Owners::ring(
+                config
+                    .messaging
+                    .subscription_key_shared_consistent_hashing_replica_points,
+            )
         } else {
             Owners::Split(BTreeMap::new())
         };
         Self {
             owners,
             allow_out_of_order: policy.allow_out_of_order,
-            lane_limit: config.key_shared_look_ahead_per_consumer as usize,
+            lane_limit: config.messaging.key_shared_look_ahead_per_consumer as usize,
             read: Position::EARLIEST,
             offered: EntrySet::default(),
             chunks: Chunks::default(),

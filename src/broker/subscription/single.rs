@@ -56,7 +56,12 @@ impl Single {
             Some((_, index)) => Spread::Partition(index),
             None => Spread::TopicHash(hash(topic.to_string().as_bytes())),
         };
-        let delay = Duration::from_millis(config.active_consumer_failover_delay_time_millis.into());
+        let delay = Duration::from_millis(
+            config
+                .messaging
+                .active_consumer_failover_delay_time_millis
+                .into(),
+        );
         Self {
             failover: Some(Failover { spread, delay }),
             ..Self::exclusive()

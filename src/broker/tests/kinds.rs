@@ -12,10 +12,9 @@ async fn light_topics(broker: &Broker) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn only_a_non_persistent_topic_that_a_client_created_goes_when_unused() {
     let store = Store::empty();
-    let config = Config {
-        delete_inactive_topics_enabled: false,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.policies.delete_inactive_topics_enabled = false;
+    });
     let broker = store.try_start(config, PORTS).await.unwrap();
     let [asked, used] = ["asked", "used"].map(|local| name(&format!("{LIGHT}/{local}")));
     broker.create_topic(asked.clone()).await.unwrap();

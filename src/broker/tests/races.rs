@@ -40,10 +40,9 @@ async fn one_kind_wins_each_name_and_clients_see_the_winner() {
         (TopicType::Partitioned, vec![0, 1, 4]),
     ] {
         let store = &Store::empty();
-        let config = Config {
-            allow_auto_topic_creation_type: kind,
-            ..Config::default()
-        };
+        let config = Config::default().with(|it| {
+            it.policies.allow_auto_topic_creation_type = kind;
+        });
         let broker = &store.try_start(config, PORTS).await.unwrap();
         let race = |index| async move {
             let text = format!("t{index}");

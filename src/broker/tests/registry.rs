@@ -38,10 +38,9 @@ async fn a_later_start_keeps_the_users_changes_and_follows_new_ports() {
 async fn data_of_another_cluster_is_refused_with_the_remedy() {
     let store = Store::empty();
     store.start().await.shutdown().await.unwrap();
-    let config = Config {
-        cluster_name: "other".into(),
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.network.cluster_name = "other".into();
+    });
     let refusal = store.try_start(config, PORTS).await.err().unwrap();
     assert!(refusal.to_string().contains("set clusterName=standalone"));
 }
@@ -76,10 +75,9 @@ async fn lookups_give_the_advertised_address() {
         (Some("::1"), "pulsar://[::1]:1", true),
         (Some("broker.example"), "pulsar://broker.example:1", false),
     ] {
-        let config = Config {
-            advertised_address: host.map(Into::into),
-            ..Config::default()
-        };
+        let config = Config::default().with(|it| {
+            it.network.advertised_address = host.map(Into::into);
+        });
         let broker = Store::empty().try_start(config, PORTS).await.unwrap();
         let found = broker.lookup(&name("t"), None).await.unwrap();
         assert_eq!(
@@ -112,10 +110,9 @@ async fn only_the_partitions_of_a_partitioned_topic_can_be_opened() {
 #[tokio::test(start_paused = true)]
 async fn auto_creation_needs_both_the_setting_and_the_request() {
     for (setting, request) in [(false, true), (true, false)] {
-        let config = Config {
-            allow_auto_topic_creation: setting,
-            ..Config::default()
-        };
+        let config = Config::default().with(|it| {
+            it.policies.allow_auto_topic_creation = setting;
+        });
         let broker = Store::empty().try_start(config, PORTS).await.unwrap();
         let partitions = broker.partitions(&name("t"), request).await;
         assert!(matches!(partitions, Err(BrokerError::NotFound(_))));

@@ -57,11 +57,10 @@ async fn unused_topics_are_trimmed_when_due_and_not_kept_in_memory() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unused_topic_is_trimmed_once_its_retention_has_run_out() {
-    let config = Config {
-        default_retention_time_in_minutes: 10,
-        default_retention_size_in_mb: -1,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.policies.default_retention_time_in_minutes = 10;
+        it.policies.default_retention_size_in_mb = -1;
+    });
     let broker = restarted_with(&Store::empty(), &["a"], config).await;
     pass(500).await;
     assert_eq!(ledgers(&broker).await, 1);
@@ -114,10 +113,9 @@ async fn an_unloaded_backlog_expires_on_time_by_each_policy() {
 
 #[tokio::test(start_paused = true)]
 async fn a_subscription_expires_while_its_topic_is_unloaded() {
-    let config = Config {
-        subscription_expiration_time_minutes: 10,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.policies.subscription_expiration_time_minutes = 10;
+    });
     let broker = restarted_with(&Store::empty(), &["held"], config).await;
     pass(590).await;
     assert_eq!(broker.listed().await, ["held"]);
@@ -162,10 +160,9 @@ async fn retention_keeps_even_an_empty_topic() {
 #[tokio::test(start_paused = true)]
 async fn a_partitioned_topic_goes_whole_and_only_if_the_setting_says_so() {
     for enabled in [false, true] {
-        let config = Config {
-            delete_inactive_partitioned_topics: enabled,
-            ..Config::default()
-        };
+        let config = Config::default().with(|it| {
+            it.policies.delete_inactive_partitioned_topics = enabled;
+        });
         let broker = Store::empty().try_start(config, PORTS).await.unwrap();
         broker.add_partitioned("t", 3).await.unwrap();
         broker.topic(&name("t-partition-0"), false).await.unwrap();

@@ -8,15 +8,14 @@ use crate::broker::{TopicPattern, TopicWatch};
 
 /// Only the test deletes topics.
 async fn start(store: &Arc<Store>) -> Broker {
-    let config = Config {
-        delete_inactive_topics_enabled: false,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.policies.delete_inactive_topics_enabled = false;
+    });
     store.try_start(config, PORTS).await.unwrap()
 }
 
 async fn watch(broker: &Broker) -> TopicWatch {
-    let pattern = TopicPattern::new("public/default/t.*", broker.config()).unwrap();
+    let pattern = TopicPattern::new("public/default/t.*", &broker.config()).unwrap();
     let watch = broker.watch_topics(namespace("public/default"), pattern);
     watch.await.unwrap()
 }

@@ -64,13 +64,19 @@ impl Dedup {
 
     /// Forgets names that have gone unused, and the longest unused beyond the limit.
     pub fn prune(&mut self, config: &Config, now_ms: u64, is_attached: impl Fn(&[u8]) -> bool) {
-        let timeout_ms =
-            u64::from(config.broker_deduplication_producer_inactivity_timeout_minutes) * 60_000;
+        let timeout_ms = u64::from(
+            config
+                .messaging
+                .broker_deduplication_producer_inactivity_timeout_minutes,
+        ) * 60_000;
         let mut times = Vec::from_iter(self.0.values().map(|it| it.last_used_ms));
         times.sort_unstable();
-        let excess = times
-            .len()
-            .checked_sub(config.broker_deduplication_max_number_of_producers as usize + 1);
+        let excess = times.len().checked_sub(
+            config
+                .messaging
+                .broker_deduplication_max_number_of_producers as usize
+                + 1,
+        );
         let oldest = excess
             .map_or(0, |last| times[last] + 1)
             .max(now_ms.saturating_sub(timeout_ms));

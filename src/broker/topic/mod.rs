@@ -6,9 +6,11 @@
 
 mod admissions;
 mod clients;
+pub mod cursors;
 mod dedup;
 mod delays;
 mod derived;
+pub mod internals;
 mod producers;
 mod publishing;
 mod request;
@@ -31,7 +33,7 @@ use tokio::sync::mpsc;
 use tracing::Instrument;
 pub use upkeep::{CompactionStatus, Upkeep};
 
-use super::{BrokerError, link::Reply, stats::TopicStats};
+use super::{BrokerError, isolation::Budgets, link::Reply, stats::TopicStats};
 use crate::{
     clock::{Clock, Now},
     config::Config,
@@ -47,6 +49,7 @@ pub struct TopicContext {
     pub clock: Arc<dyn Clock>,
     pub logs: LogStore,
     pub admissions: Arc<Admissions>,
+    pub budgets: Arc<Budgets>,
 }
 
 #[derive(Clone)]
@@ -124,6 +127,13 @@ impl Topic {
     /// Takes effect before any later request.
     pub fn set_policy(&self, policy: Arc<TopicPolicy>) {
         self.send(Request::Other(Box::new(|task, _| task.set_policy(policy))));
+    }
+
+    /// Takes effect before any later request.
+    pub fn set_config(&self, config: Arc<Config>) {
+        self.send(Request::Other(Box::new(|task, _| {
+            task.context.config = config
+        })));
     }
 
     /// Carries out whatever its policies make due now, and reports.

@@ -62,6 +62,8 @@ pub struct ProducerSpec {
     pub epoch: u64,
     /// The broker made its name up, so no other producer can have it.
     pub name_is_generated: bool,
+    /// It says that it encrypts its messages.
+    pub encrypts: bool,
 }
 
 /// Says which subscription a consumer joins, and how to create it if it does not exist.

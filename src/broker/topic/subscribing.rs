@@ -46,7 +46,13 @@ impl TopicTask {
                 let reason = format!("subscription {name} already exists");
                 return reply.send(Err(BrokerError::AlreadyExists(reason)));
             }
-            None if automatic && !self.context.config.allow_auto_subscription_creation => {
+            None if automatic
+                && !self
+                    .context
+                    .config
+                    .policies
+                    .allow_auto_subscription_creation =>
+            {
                 let reason =
                     format!("allowAutoSubscriptionCreation is off, and {name} does not exist");
                 return reply.send(Err(BrokerError::NotAllowed(reason)));
@@ -174,7 +180,13 @@ impl TopicTask {
                 )));
             }
             Some(existing) => enter(existing)?,
-            None if *durable && !self.context.config.allow_auto_subscription_creation => {
+            None if *durable
+                && !self
+                    .context
+                    .config
+                    .policies
+                    .allow_auto_subscription_creation =>
+            {
                 return Err(no_subscription(name));
             }
             None => {

@@ -68,7 +68,7 @@ fn not_open(id: TxnId, status: Status) -> BrokerError {
 impl Broker {
     /// Recovers the coordinator. Called once, before any client is served.
     pub(super) async fn start_coordinator(&self) -> Result<(), BrokerError> {
-        let enabled = self.config().transaction_coordinator_enabled;
+        let enabled = self.config().messaging.transaction_coordinator_enabled;
         if enabled {
             self.create_assignment_topic().await?;
         }
@@ -123,7 +123,7 @@ impl Broker {
     /// The Go client looks for this text.
     pub fn check_transactions_enabled(&self) -> Result<(), BrokerError> {
         let disabled = || BrokerError::NotAllowed("Transactions are not enabled.".into());
-        (self.config().transaction_coordinator_enabled)
+        (self.config().messaging.transaction_coordinator_enabled)
             .then_some(())
             .ok_or_else(disabled)
     }
@@ -153,7 +153,11 @@ impl Broker {
         timeout_ms: u64,
     ) -> Result<TxnId, BrokerError> {
         self.check_coordinator(coordinator).await?;
-        let limit = match self.config().max_active_transactions_per_coordinator {
+        let limit = match self
+            .config()
+            .messaging
+            .max_active_transactions_per_coordinator
+        {
             0 => MAX_ACTIVE,
             limit => limit,
         };

@@ -16,10 +16,9 @@ use crate::{
 };
 
 async fn try_start(cluster: &FakeCluster) -> Result<Broker, BrokerError> {
-    let config = Arc::new(Config {
-        transaction_coordinator_enabled: true,
-        ..Config::default()
-    });
+    let config = Arc::new(Config::default().with(|it| {
+        it.messaging.transaction_coordinator_enabled = true;
+    }));
     let (store, clock) = (cluster.metadata.clone(), Arc::new(TestClock::start()));
     let quorum = spec(1, 1, 1).quorum;
     let logs = LogStore::new(config.clone(), quorum, store.clone(), cluster.client());

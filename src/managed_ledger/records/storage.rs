@@ -127,6 +127,7 @@ impl Storage {
             let most = self
                 .store
                 .config()
+                .ledgers
                 .managed_ledger_cursor_max_entries_per_ledger;
             extent.last.next().0 >= most.into()
                 || extent.bytes - self.snapshot_bytes > self.snapshot_bytes.max(MIN_DELTA_BYTES)

@@ -39,12 +39,11 @@ impl Machine {
         Self {
             disk: SimDisk::new(seed, 128 << 20),
             metadata: Arc::default(),
-            config: Config {
-                broker_service_port: Some(0),
-                web_service_port: Some(0),
-                advertised_address: Some("127.0.0.1".into()),
-                ..Config::default()
-            },
+            config: Config::default().with(|it| {
+                it.network.broker_service_port = Some(0);
+                it.network.web_service_port = Some(0);
+                it.network.advertised_address = Some("127.0.0.1".into());
+            }),
         }
     }
 

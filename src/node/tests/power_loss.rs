@@ -122,11 +122,15 @@ impl Promises {
 fn survive_power_cuts(bookies: usize) {
     let mut random = crate::fixtures::seeded(1);
     let mut machine = Machine::new(random.u64(..));
-    machine.config.managed_ledger_max_entries_per_ledger = 100;
+    machine.config.ledgers.managed_ledger_max_entries_per_ledger = 100;
     machine
         .config
+        .ledgers
         .managed_ledger_min_ledger_rollover_time_minutes = 0;
-    machine.config.managed_ledger_cursor_max_entries_per_ledger = 10;
+    machine
+        .config
+        .ledgers
+        .managed_ledger_cursor_max_entries_per_ledger = 10;
     let mut promises = Promises::default();
     for cut in 0..=CUTS {
         println!("after {cut} cuts");

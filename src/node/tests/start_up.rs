@@ -86,8 +86,8 @@ fn data_is_kept_safe_from_missing_and_foreign_metadata() {
 #[test]
 fn both_kinds_of_service_url_reach_every_partition() {
     let mut machine = Machine::new(1);
-    machine.config.allow_auto_topic_creation_type = TopicType::Partitioned;
-    machine.config.default_num_partitions = 3;
+    machine.config.policies.allow_auto_topic_creation_type = TopicType::Partitioned;
+    machine.config.policies.default_num_partitions = 3;
     let running = machine.start(None).unwrap();
     let http = running.node.urls()[1].parse().unwrap();
     let mut read = Vec::new();

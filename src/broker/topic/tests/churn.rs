@@ -4,16 +4,15 @@ use super::*;
 
 /// Consumers come, go, ack, nack and run out of permits at random.
 async fn churn(kind: SubscriptionType, rng: &mut fastrand::Rng) {
-    let config = Config {
-        key_shared_look_ahead_per_consumer: rng.u32(..6),
-        subscription_key_shared_use_consistent_hashing: rng.bool(),
-        max_unacked_messages_per_consumer: rng.u32(..20),
-        max_unacked_messages_per_subscription: rng.u32(..40),
-        managed_ledger_cache_size_mb: rng.u32(..2),
-        managed_ledger_max_entries_per_ledger: 50,
-        managed_ledger_min_ledger_rollover_time_minutes: 0,
-        ..Config::default()
-    };
+    let config = Config::default().with(|it| {
+        it.messaging.key_shared_look_ahead_per_consumer = rng.u32(..6);
+        it.messaging.subscription_key_shared_use_consistent_hashing = rng.bool();
+        it.policies.max_unacked_messages_per_consumer = rng.u32(..20);
+        it.policies.max_unacked_messages_per_subscription = rng.u32(..40);
+        it.ledgers.managed_ledger_cache_size_mb = rng.u32(..2);
+        it.ledgers.managed_ledger_max_entries_per_ledger = 50;
+        it.ledgers.managed_ledger_min_ledger_rollover_time_minutes = 0;
+    });
     let mut it = Fixture::new(FakeCluster::new(1), config).await;
     let mut clients: Vec<(Client, Vec<Got>)> = Vec::new();
     // For each key, the messages that are neither acknowledged nor held.

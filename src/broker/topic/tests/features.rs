@@ -8,11 +8,10 @@ use super::*;
 const SECOND: Duration = Duration::from_secs(1);
 
 fn small_ledgers() -> Config {
-    Config {
-        managed_ledger_max_entries_per_ledger: 3,
-        managed_ledger_min_ledger_rollover_time_minutes: 0,
-        ..Config::default()
-    }
+    Config::default().with(|it| {
+        it.ledgers.managed_ledger_max_entries_per_ledger = 3;
+        it.ledgers.managed_ledger_min_ledger_rollover_time_minutes = 0;
+    })
 }
 
 impl Fixture {

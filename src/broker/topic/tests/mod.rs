@@ -162,6 +162,7 @@ fn producer_spec(name: &str, access: AccessMode) -> ProducerSpec {
         client_id: 0,
         epoch: 0,
         name_is_generated: false,
+        encrypts: false,
     }
 }
 
@@ -190,6 +191,7 @@ impl Fixture {
         let context = TopicContext {
             logs: log_store(&cluster, config.clone()),
             config: Arc::new(config),
+            budgets: Arc::default(),
             admissions: Arc::default(),
             clock,
         };

@@ -1,0 +1,5 @@
+//! Publishing over REST.
+
+use crate::admin::table::Routes;
+
+pub fn add(_routes: &mut Routes) {}

@@ -1,0 +1,134 @@
+//! The table of routes. A route cannot be entered without what it needs of its caller.
+//!
+//! As in Pulsar, of the routes that fit a request the one with the most literal text wins. So
+//! `brokers/health` comes before `brokers/{cluster}`, and a name may still equal a route's word.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::Request,
+    handler::Handler,
+    http::{Method, StatusCode},
+    response::Response,
+};
+use futures_util::{FutureExt, future::BoxFuture};
+
+use super::{error::Refusal, permission::Need};
+use crate::{broker::Broker, names::Domain};
+
+/// The first path segments under which Pulsar serves something.
+const PULSAR_ROOTS: [&str; 4] = ["admin", "lookup", "topics", "ws"];
+
+/// The path of the route that a request has matched, with its names in braces.
+#[derive(Clone)]
+pub struct Pattern(pub Arc<str>);
+
+type Action = Box<dyn Fn(Request, Broker) -> BoxFuture<'static, Response> + Send + Sync>;
+
+pub struct Route {
+    pub method: Method,
+    pub pattern: Pattern,
+    pub need: Need,
+    pub action: Action,
+}
+
+#[derive(Default)]
+pub struct Routes(Vec<Route>);
+
+/// Enters the methods of one path.
+pub struct At<'a>(&'a mut Routes, Pattern);
+
+impl Routes {
+    pub fn at(&mut self, pattern: impl AsRef<str>) -> At<'_> {
+        At(self, Pattern(pattern.as_ref().into()))
+    }
+
+    #[cfg(test)]
+    pub fn iter(&self) -> impl Iterator<Item = &Route> {
+        self.0.iter()
+    }
+
+    pub fn find(&self, method: &Method, path: &str) -> Result<&Route, Refusal> {
+        let wanted = if method == Method::HEAD {
+            &Method::GET
+        } else {
+            method
+        };
+        let fitting = (self.0.iter()).filter_map(|it| Some((it.pattern.literal_bytes(path)?, it)));
+        match fitting.max_by_key(|(literal, route)| (route.method == wanted, *literal)) {
+            Some((_, route)) if route.method == wanted => Ok(route),
+            Some(_) => {
+                let reason = format!("{path} does not take {method}");
+                Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason))
+            }
+            // Here a 404 would tell tools that the resource is gone or the policy unset.
+            None if (path.split('/').nth(1)).is_some_and(|it| PULSAR_ROOTS.contains(&it)) => {
+                Err(Refusal::unsupported(format!("{method} {path}")))
+            }
+            None => {
+                let reason = format!("there is no route {method} {path}");
+                Err(Refusal::new(StatusCode::NOT_FOUND, reason))
+            }
+        }
+    }
+}
+
+impl Pattern {
+    /// `None` if the path does not fit.
+    fn literal_bytes(&self, path: &str) -> Option<usize> {
+        let (mut segments, mut literal) = (path.split('/'), 0);
+        for slot in self.0.split('/') {
+            let sent = segments.next()?;
+            if slot == "{domain}" {
+                literal += Domain::parse(sent)?.as_str().len();
+            } else if slot.starts_with('{') {
+                sent.chars().next()?;
+            } else {
+                literal += (slot == sent).then_some(sent.len())?;
+            }
+        }
+        segments.next().is_none().then_some(literal)
+    }
+}
+
+macro_rules! methods {
+    ($($name:ident $method:ident)*) => {$(
+        pub fn $name<T: 'static>(self, need: Need, handler: impl Handler<T, Broker>) -> Self {
+            self.on(Method::$method, need, handler)
+        }
+    )*};
+}
+
+impl At<'_> {
+    methods!(get GET put PUT post POST delete DELETE);
+
+    pub fn on<T: 'static>(
+        self,
+        method: Method,
+        need: Need,
+        handler: impl Handler<T, Broker>,
+    ) -> Self {
+        let action = move |request, broker| handler.clone().call(request, broker).boxed();
+        self.enter(method, need, Box::new(action))
+    }
+
+    /// Answers 501: Geminga does not support `what`.
+    pub fn refuse(self, methods: &[Method], need: Need, what: &'static str) -> Self {
+        methods.iter().fold(self, |at, method| {
+            at.on(method.clone(), need, async move || {
+                Refusal::unsupported(what)
+            })
+        })
+    }
+
+    fn enter(self, method: Method, need: Need, action: Action) -> Self {
+        let pattern = self.1.clone();
+        self.0.0.push(Route {
+            method,
+            pattern,
+            need,
+            action,
+        });
+        self
+    }
+}

@@ -1,0 +1,1 @@
+//! A namespace's bundles, and which topics fall into each.

@@ -1,0 +1,1 @@
+//! Moving a subscription for an operator.

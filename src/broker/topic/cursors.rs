@@ -1,0 +1,1 @@
+//! What an operator asks of a topic's subscriptions and entries.

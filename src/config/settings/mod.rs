@@ -1,0 +1,101 @@
+//! Every setting, declared once: key, type, default, allowed range and help. One that is marked
+//! `live` may be changed over REST while the broker runs.
+
+pub struct Declaration {
+    /// The heading that it stands under.
+    pub group: &'static str,
+    pub key: &'static str,
+    pub default: &'static str,
+    pub help: &'static [&'static str],
+    pub is_live: bool,
+}
+
+macro_rules! settings {
+    (@is) => { false };
+    (@is live) => { true };
+    ($name:ident, $group:literal: $(
+        $(#[doc = $help:literal])+
+        $($live:ident)? $key:literal $field:ident: $type:ty = $default:literal $(, $range:expr)?;
+    )*) => {
+        use $crate::config::{Declaration, value::Value};
+
+        #[derive(Clone, Debug)]
+        pub struct $name { $($(#[doc = $help])+ pub $field: $type,)* }
+
+        pub(super) const DECLARATIONS: &[Declaration] = &[$(Declaration {
+            group: $group,
+            key: $key,
+            default: $default,
+            help: &[$($help),+],
+            is_live: settings!(@is $($live)?),
+        },)*];
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: Value::parse($default).expect("declared defaults parse"),)* }
+            }
+        }
+
+        impl $name {
+            pub(super) fn set(&mut self, key: &str, text: &str) -> Option<Result<(), String>> {
+                Some(match key {
+                    $($key => <$type>::parse(text).and_then(|value| {
+                        $(if !$range.contains(&value) {
+                            return Err(format!("from {} to {}", $range.start(), $range.end()));
+                        })?
+                        self.$field = value;
+                        Ok(())
+                    }),)*
+                    _ => return None,
+                })
+            }
+        }
+    };
+}
+
+mod bookie;
+mod ledgers;
+mod messaging;
+mod monitoring;
+mod network;
+mod policies;
+mod security;
+
+const MAX_INT: i64 = i32::MAX as i64;
+const MAX: u32 = i32::MAX as u32;
+
+macro_rules! groups {
+    ($($group:ident: $type:ident,)*) => {
+        #[derive(Clone, Debug, Default)]
+        pub struct Config { $(pub $group: $group::$type,)* }
+
+        pub fn declarations() -> impl Iterator<Item = &'static Declaration> {
+            [$($group::DECLARATIONS),*].into_iter().flatten()
+        }
+
+        impl Config {
+            /// `None` for an unknown key. An error says what the value should have been.
+            pub(super) fn set(&mut self, key: &str, text: &str) -> Option<Result<(), String>> {
+                None$(.or_else(|| self.$group.set(key, text)))*
+            }
+        }
+    };
+}
+
+groups! {
+    network: Network,
+    security: Security,
+    messaging: Messaging,
+    policies: Policies,
+    ledgers: Ledgers,
+    bookie: Bookie,
+    monitoring: Monitoring,
+}
+
+#[cfg(test)]
+impl Config {
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+}

@@ -1,0 +1,146 @@
+//! SEND, and the answers to it.
+
+use bytes::Bytes;
+
+use super::{
+    connection::{Connection, Fault},
+    errors,
+    peer::Peer,
+    producers::ToProducer,
+    roster::Stage,
+};
+use crate::{
+    broker::{
+        BrokerError,
+        link::{ProducerLink, SendId},
+        topic::{Producer, Sends},
+    },
+    names::{Position, TxnId},
+    protocol::{
+        BodyError, MessageBody, Summary,
+        proto::{CommandSend, CommandSendError, CommandSendReceipt},
+    },
+};
+
+/// What a pending send takes beyond its body, from the frame that brought it to its receipt.
+const SEND_OVERHEAD_BYTES: usize = 256;
+
+pub(super) struct Sender {
+    pub handle: Producer,
+    gathered: Sends,
+    gathered_bytes: usize,
+}
+
+impl Sender {
+    pub fn new(handle: Producer) -> Self {
+        Self {
+            handle,
+            gathered: Sends::default(),
+            gathered_bytes: 0,
+        }
+    }
+
+    fn pass_on(&mut self, peer: &Peer) {
+        if !self.gathered.is_empty() {
+            let hold = peer.pending.hold(std::mem::take(&mut self.gathered_bytes));
+            self.handle
+                .publish(std::mem::take(&mut self.gathered), hold);
+        }
+    }
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn gather_send(&mut self, send: &CommandSend, body: Bytes) -> Result<(), Fault> {
+        let unknown = Fault::UnknownProducer(send.producer_id);
+        let Some(member) = self.producers.get_mut(send.producer_id) else {
+            return Err(unknown);
+        };
+        let (Stage::Attached, Some(producer)) = (member.link.stage(), &mut member.state) else {
+            // It was on its way when the broker closed the producer. The client will resend it.
+            return member.was_dismissed().then_some(()).ok_or(unknown);
+        };
+        let producer = &mut producer.sender;
+        let id = SendId {
+            sequence: send.sequence_id,
+            highest_sequence: send.highest_sequence_id(),
+        };
+        let first = producer.gathered.is_empty();
+        let bytes = body.len() + SEND_OVERHEAD_BYTES;
+        let gathered = match MessageBody::verify(body).and_then(|body| with_transaction(body, send))
+        {
+            Ok(body) => {
+                let summary = Summary::read(body.bytes()).map_err(Fault::Body)?;
+                producer.gathered.push(id, &body, &summary)
+            }
+            Err(BodyError::Checksum) => Err(BrokerError::Checksum),
+            Err(malformed) => return Err(Fault::Body(malformed)),
+        };
+        match gathered {
+            Ok(()) => {
+                producer.gathered_bytes += bytes;
+                self.gathering_producers
+                    .extend(first.then_some(send.producer_id));
+            }
+            Err(error) => {
+                producer.pass_on(&self.peer);
+                let hold = self.peer.pending.hold(SEND_OVERHEAD_BYTES);
+                producer.handle.refuse(id, error, hold);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn pass_on_sends(&mut self) {
+        for id in self.gathering_producers.drain(..) {
+            if let Some(producer) = self.producers.get_mut(id).and_then(|it| it.state.as_mut()) {
+                producer.sender.pass_on(&self.peer);
+            }
+        }
+    }
+}
+
+#[inline]
+fn with_transaction(body: MessageBody, send: &CommandSend) -> Result<MessageBody, BodyError> {
+    let Some((coordinator, number)) = send.txnid_most_bits.zip(send.txnid_least_bits) else {
+        return Ok(body);
+    };
+    let txn = TxnId {
+        coordinator,
+        number,
+    };
+    if Summary::read(body.bytes())?.txn == Some(txn) {
+        return Ok(body);
+    }
+    body.in_transaction(txn)
+}
+
+impl ProducerLink for ToProducer {
+    fn queued(&self) {
+        self.tell_state();
+    }
+
+    fn confirmed(&self, sends: &[SendId], mut position: Position) {
+        self.link.peer.push(|frames| {
+            for send in sends {
+                frames.reply(&CommandSendReceipt {
+                    producer_id: self.link.id,
+                    sequence_id: send.sequence,
+                    message_id: Some(position.into()),
+                    highest_sequence_id: Some(send.highest_sequence),
+                });
+                position = position.next();
+            }
+        });
+    }
+
+    fn failed(&self, send: SendId, error: &BrokerError) {
+        tracing::warn!("a send of producer {:?} has failed: {error}", self.name());
+        self.link.peer.send(&CommandSendError {
+            producer_id: self.link.id,
+            sequence_id: send.sequence.max(send.highest_sequence),
+            error: errors::code(error).into(),
+            message: error.to_string(),
+        });
+    }
+}
