@@ -61,6 +61,9 @@ impl Guard {
                 Refusal::new(StatusCode::UNAUTHORIZED, why.to_string())
             })?;
             permission::check(broker, &caller, need, &mut parts).await?;
+            parts.extensions.insert(caller);
+        } else {
+            parts.extensions.insert(Caller::default());
         }
         parts.extensions.insert(origin);
         Ok((route?.action)(Request::from_parts(parts, body), broker.clone()).await)

@@ -24,7 +24,9 @@ const KEY: &str = "auth_policies";
 const COORDINATORS: &str = "persistent://pulsar/system/transaction_coordinator_assign";
 
 #[derive(Default)]
-pub(super) struct AccessState {}
+pub(super) struct AccessState {
+    changed: tokio::sync::Notify,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Access<'a> {
@@ -130,6 +132,12 @@ fn lists_coordinators(topic: &TopicName) -> bool {
 }
 
 impl Broker {
+    /// To be called after any write that may have taken a right away, even one that reported a
+    /// failure. Connections then check again what they hold.
+    pub fn grants_changed(&self) {
+        self.0.access.changed.notify_waiters();
+    }
+
     /// Whether `authorize` lets this caller do everything.
     pub fn is_unrestricted(&self, caller: &Caller) -> bool {
         let config = self.config();
