@@ -90,6 +90,11 @@ impl AckSet {
         self.mark
     }
 
+    /// The entries after the mark that are acknowledged.
+    pub fn acknowledged(&self) -> &EntrySet {
+        &self.acknowledged
+    }
+
     pub fn is_acknowledged(&self, position: Position) -> bool {
         position <= self.mark || self.acknowledged.contains(position)
     }

@@ -73,7 +73,7 @@ impl Cursor {
         })
     }
 
-    fn records(&self) -> Option<&Records> {
+    pub fn records(&self) -> Option<&Records> {
         match &self.keeping {
             Keeping::Durable(records) => Some(records),
             Keeping::Transient(_) => None,
