@@ -32,6 +32,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 pub struct Draft {
     pub record: Record,
     pub revision: u64,
+    timed_out: bool,
 }
 
 struct Stored {
@@ -65,6 +66,7 @@ impl Txn {
             draft: watch::Sender::new(Draft {
                 record,
                 revision: 1,
+                timed_out: false,
             }),
             stored: tokio::sync::Mutex::new(Stored {
                 revision: u64::from(expect != Expect::Absent),
@@ -82,7 +84,15 @@ impl Txn {
         self.draft.borrow().record.owner.as_deref() == Some(role)
     }
 
-    fn status(&self) -> Status {
+    pub fn timeout_ms(&self) -> u64 {
+        self.draft.borrow().record.timeout_ms
+    }
+
+    fn owner(&self) -> Option<String> {
+        self.draft.borrow().record.owner.clone()
+    }
+
+    pub fn status(&self) -> Status {
         self.draft.borrow().record.status
     }
 
@@ -105,8 +115,8 @@ impl Txn {
     /// The first decision stands, and one that comes too late is an abort.
     pub fn decide(&self, commit: bool) -> Status {
         let _already_decided = self.while_open(|draft| {
-            let commit = commit && self.loaded.elapsed() < self.time_left;
-            draft.record.status = if commit {
+            draft.timed_out = self.loaded.elapsed() >= self.time_left;
+            draft.record.status = if commit && !draft.timed_out {
                 Status::Committing
             } else {
                 Status::Aborting
@@ -128,6 +138,28 @@ impl Txn {
 }
 
 impl Table {
+    fn note_unfinished(&mut self, txn: &Txn) {
+        let own = self.coordinators.entry(txn.id.coordinator).or_default();
+        own.unfinished.insert(txn.id.number);
+        if let Some(role) = txn.owner() {
+            *self.active_by_role.entry(role).or_default() += 1;
+        }
+    }
+
+    fn note_finished(&mut self, txn: &Txn, commit: bool) {
+        let own = self.coordinators.entry(txn.id.coordinator).or_default();
+        own.unfinished.remove(&txn.id.number);
+        own.totals.committed += u64::from(commit);
+        own.totals.aborted += u64::from(!commit);
+        own.totals.timed_out += u64::from(txn.draft.borrow().timed_out);
+        if let Some(role) = txn.owner()
+            && let Some(count) = self.active_by_role.remove(&role).filter(|&it| it > 1)
+        {
+            self.active_by_role.insert(role, count - 1);
+        }
+        self.remember(txn.id);
+    }
+
     fn remember(&mut self, id: TxnId) {
         self.finished.push_back(id);
         if self.finished.len() > MAX_REMEMBERED
@@ -143,10 +175,16 @@ impl Broker {
     /// Enters a transaction in the table and starts its task.
     pub(super) fn adopt(&self, table: &mut Table, txn: Arc<Txn>) {
         table.transactions.insert(txn.id, txn.clone());
+        let totals = &mut table
+            .coordinators
+            .entry(txn.id.coordinator)
+            .or_default()
+            .totals;
+        totals.last_number = totals.last_number.max(txn.id.number);
         if txn.status().is_finished() {
             table.remember(txn.id);
         } else {
-            *table.active.entry(txn.id.coordinator).or_default() += 1;
+            table.note_unfinished(&txn);
         }
         let broker = self.clone();
         tokio::spawn(async move {
@@ -196,14 +234,7 @@ impl Broker {
             .flatten()
             .map(|name| persevere(id, move || self.end_on_topic(name, id, commit)));
         futures_util::future::join_all(Vec::from_iter(retries)).await;
-        {
-            let mut table = self.0.coordinator.0.lock();
-            table
-                .active
-                .entry(id.coordinator)
-                .and_modify(|count| *count -= 1);
-            table.remember(id);
-        }
+        self.0.coordinator.0.lock().note_finished(txn, commit);
         txn.draft.send_modify(|draft| {
             draft.record.finish(self.clock().now_ms());
             draft.revision += 1;

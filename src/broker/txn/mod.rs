@@ -6,6 +6,7 @@
 
 mod life;
 mod record;
+mod report;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ use crate::{
 };
 use life::Txn;
 use record::{Participant, Record, Status};
+pub use report::CoordinatorStats;
 
 /// Clients count this topic's partitions to learn how many coordinators there are.
 const ASSIGNMENT_TOPIC: &str = "persistent://pulsar/system/transaction_coordinator_assign";
@@ -45,11 +47,19 @@ pub(super) struct CoordinatorState(Mutex<Table>);
 #[derive(Default)]
 struct Table {
     transactions: HashMap<TxnId, Arc<Txn>>,
-    /// How many are unfinished, by coordinator.
-    active: HashMap<u64, u32>,
+    coordinators: HashMap<u64, Coordinator>,
+    /// How many are unfinished, for each role that has any.
+    active_by_role: HashMap<String, u32>,
     /// The finished ones that are remembered, oldest first.
     finished: VecDeque<TxnId>,
     begun: u64,
+    recovery_ms: (u64, u64),
+}
+
+#[derive(Default)]
+struct Coordinator {
+    unfinished: BTreeSet<u64>,
+    totals: CoordinatorStats,
 }
 
 fn unknown(id: TxnId) -> BrokerError {
@@ -68,6 +78,7 @@ fn not_open(id: TxnId, status: Status) -> BrokerError {
 impl Broker {
     /// Recovers the coordinator. Called once, before any client is served.
     pub(super) async fn start_coordinator(&self) -> Result<(), BrokerError> {
+        let began_ms = self.clock().now_ms();
         let enabled = self.config().messaging.transaction_coordinator_enabled;
         if enabled {
             self.create_assignment_topic().await?;
@@ -97,6 +108,7 @@ impl Broker {
             }
             self.adopt(&mut self.0.coordinator.0.lock(), txn);
         }
+        self.0.coordinator.0.lock().recovery_ms = (began_ms, self.clock().now_ms());
         Ok(())
     }
 
@@ -130,19 +142,12 @@ impl Broker {
 
     pub async fn check_coordinator(&self, coordinator: u64) -> Result<(), BrokerError> {
         self.check_running()?;
-        if coordinator < COORDINATORS.into() {
+        if coordinator < COORDINATORS.into() || coordinator < self.coordinator_count().await?.into()
+        {
             return Ok(());
         }
-        match self
-            .partitions(&TopicName::parse(ASSIGNMENT_TOPIC)?, false)
-            .await
-        {
-            Ok(count) if coordinator < count.into() => Ok(()),
-            Ok(_) | Err(BrokerError::NotFound(_)) => Err(BrokerError::NoCoordinator(format!(
-                "there is no transaction coordinator {coordinator}"
-            ))),
-            Err(error) => Err(error),
-        }
+        let reason = format!("there is no transaction coordinator {coordinator}");
+        Err(BrokerError::NoCoordinator(reason))
     }
 
     /// Opens a transaction that is aborted unless it is ended within `timeout_ms`.
@@ -169,16 +174,14 @@ impl Broker {
         };
         let txn = {
             let mut table = self.0.coordinator.0.lock();
-            if table
-                .active
-                .get(&coordinator)
-                .is_some_and(|&count| count >= limit)
-            {
+            let own = table.coordinators.entry(coordinator).or_default();
+            if own.unfinished.len() >= limit as usize {
                 return Err(BrokerError::NotAllowed(format!(
                     "coordinator {coordinator} has {limit} open transactions, the most that \
                      maxActiveTransactionsPerCoordinator allows"
                 )));
             }
+            own.totals.created += 1;
             table.begun += 1;
             let number = (self.0.run << COUNT_BITS) + table.begun;
             let record = Record::new(caller.role(), now_ms, timeout_ms);
@@ -260,10 +263,16 @@ impl Broker {
         if txn.told.lock().as_ref() == Some(&connection) {
             return Err(unknown(id));
         }
-        let status = txn.decide(commit);
+        self.conclude(&txn, commit).await?;
+        *txn.told.lock() = Some(connection);
+        Ok(())
+    }
+
+    async fn conclude(&self, txn: &Arc<Txn>, commit: bool) -> Result<(), BrokerError> {
+        let (id, status) = (txn.id, txn.decide(commit));
         if status.commits() != commit {
             // The refusal tells the outcome, which a crash must not change afterwards.
-            self.store_transaction(&txn).await?;
+            self.store_transaction(txn).await?;
             return Err(not_open(id, status));
         }
         let finished = tokio::select! {
@@ -277,16 +286,7 @@ impl Broker {
                 "transaction {id} cannot be finished yet, and the broker keeps trying: see its log"
             )));
         }
-        *txn.told.lock() = Some(connection);
         Ok(())
-    }
-
-    /// The record of a transaction that is not finished.
-    pub fn transaction(&self, id: TxnId) -> Result<Record, BrokerError> {
-        let record = self.find_transaction(id)?.record();
-        (!record.status.is_finished())
-            .then_some(record)
-            .ok_or_else(|| unknown(id))
     }
 
     fn find_transaction(&self, id: TxnId) -> Result<Arc<Txn>, BrokerError> {
