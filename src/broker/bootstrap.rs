@@ -13,6 +13,8 @@ use crate::{
     names::{NamespaceName, check_entity_name},
 };
 
+const DEFAULT_BUNDLES: u32 = 4;
+
 /// How the broker last presented itself.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -97,7 +99,7 @@ async fn create_defaults(
     };
     catalog.create(&catalog::tenant_path(tenant), &info).await?;
     let path = catalog::namespace_path(&NamespaceName::new(tenant, namespace)?);
-    let policies = NamespaceSpec::default().into_policies(cluster)?;
+    let policies = NamespaceSpec::default().into_policies(cluster, DEFAULT_BUNDLES)?;
     catalog.create(&path, &policies).await?;
     Ok(())
 }

@@ -34,6 +34,10 @@ pub fn namespace_path(name: &NamespaceName) -> String {
     format!("{TENANTS}/{name}")
 }
 
+pub fn local_policies_path(name: &NamespaceName) -> String {
+    format!("/admin/local-policies/{name}")
+}
+
 pub fn partitioned_folder(namespace: &NamespaceName, domain: Domain) -> String {
     format!("/admin/partitioned-topics/{namespace}/{}", domain.as_str())
 }

@@ -1,9 +1,10 @@
 //! Stored policies, and how they reach topics.
 //!
-//! A change holds its namespace or topic alone, and a load shares both. So a topic either loads with
-//! the new value or is told of it before the change returns, and a deleted topic takes none.
+//! Whoever acts on a topic's policies holds the topic from before reading them. A change is written
+//! first, and then takes each topic that is loaded or held. So a topic either loads with the new
+//! value or is told of it before the change returns, and a slow topic holds up no other.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -13,19 +14,16 @@ use tokio::sync::Notify;
 use super::{
     Broker, BrokerError, TopicKind,
     agenda::Agenda,
-    catalog::{FORMAT, namespace_path, topic_policies_path},
+    catalog::{FORMAT, topic_policies_path},
     lifecycle::for_all,
     locks::Scope,
     registry::{missing, whole_topic},
 };
 use crate::{
     metadata::{Expect, MetadataError},
-    names::{NamespaceName, TopicName},
-    policy::{Layers, Policy, PolicyError, Record, TopicPolicy},
+    names::{NamespaceName, SubscriptionName, TopicName},
+    policy::{Layers, Level, Policy, PolicyError, Record, Refers, TopicPolicy},
 };
-
-/// How often a namespace's node is read again when another writer has got in between.
-const WRITE_ATTEMPTS: usize = 64;
 
 /// What the broker keeps in memory for policies.
 #[derive(Default)]
@@ -33,6 +31,8 @@ pub(super) struct PolicyState {
     agenda: Mutex<Agenda>,
     /// Wakes the sweeper.
     pub changed: Notify,
+    /// Wakes the sweeper when a namespace or tenant is left half deleted.
+    pub half_deleted: Notify,
 }
 
 impl PolicyState {
@@ -48,10 +48,20 @@ impl PolicyState {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+/// Who has a policy.
+#[derive(Clone)]
+pub enum PolicyOwner {
+    Namespace(NamespaceName),
+    /// The level is one of a topic's two. The subscription is for a policy that has one for each.
+    Topic(TopicName, Level, Option<SubscriptionName>),
+}
+
+#[derive(Default, Serialize, Deserialize)]
 struct TopicRecord {
     format: u32,
     policies: Record,
+    #[serde(default, skip_serializing_if = "Record::is_empty")]
+    global: Record,
 }
 
 fn unreadable(owner: impl std::fmt::Display, error: PolicyError) -> BrokerError {
@@ -84,71 +94,82 @@ impl Broker {
     async fn read_layers(&self, topic: &TopicName) -> Result<Layers, BrokerError> {
         let path = topic_policies_path(&whole_topic(topic));
         let stored = self.0.catalog.read_own::<TopicRecord>(&path).await?;
+        let stored = stored.map(|(it, _)| it).unwrap_or_default();
         Ok(Layers {
-            namespace: self.policies(topic.namespace()).await?,
-            topic: stored.map(|(it, _)| it.policies).unwrap_or_default(),
+            topic: stored.policies,
+            global: stored.global,
+            ..Layers::of_namespace(self.policies(topic.namespace()).await?, &self.config())
         })
     }
 
-    /// What the namespace has set or, if `applied`, what holds for it.
-    pub async fn get_namespace_policy(
+    /// What the owner has set or, if `applied`, what holds for it. It may be `null`.
+    pub async fn get_policy(
         &self,
-        name: &NamespaceName,
+        owner: &PolicyOwner,
         policy: &Policy,
         applied: bool,
-    ) -> Result<Option<Value>, BrokerError> {
-        let layers = Layers {
-            namespace: self.policies(name).await?,
-            topic: Record::new(),
+    ) -> Result<Value, BrokerError> {
+        let config = self.config();
+        let (name, level, layers) = match owner {
+            PolicyOwner::Namespace(name) => {
+                let layers = Layers::of_namespace(self.policies(name).await?, &config);
+                (name.to_string(), Level::Namespace, layers)
+            }
+            PolicyOwner::Topic(name, level, subscription) => {
+                check_whole(name)?;
+                self.kind(name).await?;
+                let mut layers = self.read_layers(name).await?;
+                layers.subscription.clone_from(subscription);
+                (name.to_string(), *level, layers)
+            }
         };
         let value = match applied {
-            true => layers.applied(policy, &self.config()).map(Some),
-            false => policy.get_shared(&layers.namespace),
-        };
-        value.map_err(|error| unreadable(name, error))
-    }
-
-    /// What the topic has set or, if `applied`, what holds for it.
-    pub async fn get_topic_policy(
-        &self,
-        name: &TopicName,
-        policy: &Policy,
-        applied: bool,
-    ) -> Result<Option<Value>, BrokerError> {
-        check_whole(name)?;
-        self.kind(name).await?;
-        let layers = self.read_layers(name).await?;
-        let value = match applied {
-            true => layers.applied(policy, &self.config()).map(Some),
-            false => policy.get(&layers.topic),
+            true => layers.applied(level, policy, &config, self.0.quorum),
+            false => layers.shown(level, policy, &config),
         };
         value.map_err(|error| unreadable(name, error))
     }
 
     /// `value` comes from `Policy::accept`.
-    pub async fn set_namespace_policy(
+    pub async fn set_policy(
         &self,
-        name: NamespaceName,
+        owner: PolicyOwner,
         policy: &'static Policy,
         value: Option<Value>,
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let scope = Scope::Namespace(name.clone());
-            let _namespace = broker.0.locks.exclusive(scope).await;
-            let written = broker.write_namespace_policy(&name, policy, value).await;
-            // A write that reports a failure may still have been made.
-            let loaded = broker.loaded().into_iter().map(|(log, _)| log);
-            let logs = loaded.filter(|log| *log.namespace() == name);
-            broker.tell_loaded(logs.collect()).await;
-            if written.is_ok() {
-                broker
-                    .0
-                    .policies
-                    .change(|agenda| agenda.namespaces.insert(name));
+            match owner {
+                PolicyOwner::Namespace(name) => broker.set_on_namespace(name, policy, value).await,
+                PolicyOwner::Topic(name, level, subscription) => {
+                    (broker.set_on_topic(name, level, subscription, policy, value)).await
+                }
             }
-            written
         })
         .await
+    }
+
+    async fn set_on_namespace(
+        &self,
+        name: NamespaceName,
+        policy: &Policy,
+        value: Option<Value>,
+    ) -> Result<(), BrokerError> {
+        let written = self.write_namespace_policy(&name, policy, value).await;
+        match written {
+            // The Go admin client compares these words.
+            Err(BrokerError::NotFound(_)) => {
+                let tenant = self.tenant(name.tenant()).await;
+                let kind = tenant.map_or("Tenant", |_| "Namespace");
+                return Err(BrokerError::NotFound(format!("{kind} does not exist")));
+            }
+            // A write that reports a failure may still have been made.
+            Ok(()) | Err(BrokerError::Metadata(_)) => {}
+            Err(_) => return written,
+        }
+        self.grants_changed();
+        self.tell_topics(Some(&name)).await;
+        (self.0.policies).change(|agenda| agenda.namespaces.insert(name));
+        written
     }
 
     async fn write_namespace_policy(
@@ -157,104 +178,130 @@ impl Broker {
         policy: &Policy,
         value: Option<Value>,
     ) -> Result<(), BrokerError> {
-        let path = namespace_path(name);
-        for _ in 0..WRITE_ATTEMPTS {
-            let (namespace, version) = self.read_namespace(name).await?;
-            let mut layers = Layers {
-                namespace,
-                topic: Record::new(),
-            };
-            policy.set(&mut layers.namespace, value.clone());
-            if value.is_some() {
-                layers.check_after_setting(policy).map_err(refused)?;
-            }
-            let expect = Expect::Version(version);
-            match self.0.catalog.write(&path, &layers.namespace, expect).await {
-                Err(MetadataError::Conflict(_)) => {}
-                outcome => return Ok(outcome.map(drop)?),
-            }
+        let _namespace = self.hold_namespace(name).await?;
+        let config = self.config();
+        // What the value names must still exist when it is written.
+        let _turn = match policy.refers {
+            Refers::Nothing => None,
+            Refers::Clusters | Refers::ResourceGroup => Some(self.0.tenancy.lock().await),
+        };
+        if let Some(value) = &value {
+            self.check_references(name, policy, value).await?;
         }
-        Err(MetadataError::Conflict(path).into())
+        self.change_namespace(name, &|record| {
+            let mut layers = Layers::of_namespace(std::mem::take(record), &config);
+            layers.set(Level::Namespace, policy, value.clone());
+            if value.is_some() {
+                (layers.check_after_setting(Level::Namespace, policy)).map_err(refused)?;
+            }
+            *record = layers.namespace;
+            Ok(())
+        })
+        .await
+        .map(drop)
     }
 
-    /// `value` comes from `Policy::accept`.
-    pub async fn set_topic_policy(
+    async fn set_on_topic(
         &self,
         name: TopicName,
-        policy: &'static Policy,
+        level: Level,
+        subscription: Option<SubscriptionName>,
+        policy: &Policy,
         value: Option<Value>,
     ) -> Result<(), BrokerError> {
         check_whole(&name)?;
-        self.detach(|broker| async move {
-            let _hold = broker.own(&name).await?;
-            let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
-            let (logs, sets) = (kind.logs(&name)?, value.is_some());
-            let mut layers = broker.read_layers(&name).await?;
-            policy.set(&mut layers.topic, value);
-            if sets {
-                layers.check_after_setting(policy).map_err(refused)?;
+        let _hold = self.own(&name).await?;
+        let kind = self.find(&name).await?.ok_or_else(|| missing(&name))?;
+        let (logs, sets) = (kind.logs(&name)?, value.is_some());
+        if let Some(value) = &value {
+            (self.check_references(name.namespace(), policy, value)).await?;
+        }
+        let mut layers = self.read_layers(&name).await?;
+        layers.subscription = subscription;
+        layers.set(level, policy, value);
+        if sets {
+            layers.check_after_setting(level, policy).map_err(refused)?;
+        }
+        if sets && kind == TopicKind::Plain && !name.is_persistent() {
+            // Without a record it would end unseen, and leave its policies to the next of its name.
+            match self.store_non_persistent(&name).await {
+                Ok(()) | Err(BrokerError::Metadata(MetadataError::Conflict(_))) => {}
+                Err(error) => return Err(error),
             }
-            if sets && kind == TopicKind::Plain && !name.is_persistent() {
-                // Without a record it would end unseen, and leave its policies to the next of its name.
-                match broker.store_non_persistent(&name).await {
-                    Ok(()) | Err(BrokerError::Metadata(MetadataError::Conflict(_))) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            let written = broker.write_topic_policies(&name, layers.topic).await;
-            broker.visit_soon(&logs, Duration::ZERO);
-            broker.tell_loaded(logs).await;
-            written
-        })
-        .await
+        }
+        let written = self.write_topic_policies(&name, layers).await;
+        self.visit_soon(&logs, Duration::ZERO);
+        self.tell_loaded(&name, logs).await;
+        written
     }
 
     /// The caller owns the topic, so there is no other writer.
     async fn write_topic_policies(
         &self,
         name: &TopicName,
-        policies: Record,
+        layers: Layers,
     ) -> Result<(), BrokerError> {
         let (format, path) = (FORMAT, topic_policies_path(name));
-        if policies.is_empty() {
+        let (policies, global) = (layers.topic, layers.global);
+        if policies.is_empty() && global.is_empty() {
             return Ok(self.0.catalog.remove(&path).await?);
         }
-        let record = TopicRecord { format, policies };
+        let record = TopicRecord {
+            format,
+            policies,
+            global,
+        };
         self.0.catalog.write(&path, &record, Expect::Any).await?;
         Ok(())
     }
 
-    /// After the broker's settings have changed.
+    /// After the broker's settings have changed. Topics that are not loaded get a visit.
     pub(super) async fn refresh_policies(&self) -> Result<(), BrokerError> {
-        let mut loaded = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (log, _) in self.loaded() {
-            loaded.entry(log.namespace().clone()).or_default().push(log);
-        }
-        for (name, logs) in loaded {
-            let _namespace = self.0.locks.exclusive(Scope::Namespace(name)).await;
-            self.tell_loaded(logs).await;
-        }
+        self.tell_topics(None).await;
+        let all = self.all_namespaces().await;
+        (self.0.policies).change(|agenda| agenda.namespaces.extend(all));
         Ok(())
     }
 
-    /// The caller owns these topics or their namespace.
-    async fn tell_loaded(&self, logs: Vec<TopicName>) {
-        let tell = |log| async move {
-            let Some(topic) = self.if_loaded(&log) else {
-                return;
+    /// Returns once no topic of the namespace, or of any, goes by what was stored before.
+    async fn tell_topics(&self, namespace: Option<&NamespaceName>) {
+        // In this order, a load that ends meanwhile is seen by one or the other.
+        let busy = Vec::new(); //BUSY
+        let loaded = self.loaded().into_iter().map(|(log, _)| whole_topic(&log));
+        let names = busy.into_iter().chain(loaded);
+        let names = names.filter(|name| namespace.is_none_or(|it| it == name.namespace()));
+        let tell = |name: TopicName| async move {
+            let _topic = self.0.locks.exclusive(Scope::Topic(name.clone())).await;
+            let logs = match self.read_partitioned(&name).await {
+                Ok(Some(topic)) => TopicKind::Partitioned(topic).logs(&name),
+                Ok(None) => Ok(vec![name.clone()]),
+                Err(error) => Err(error),
             };
-            match self.resolve_policy(&log).await {
-                Ok(policy) => topic.set_policy(policy),
+            let logs = logs.unwrap_or_else(|_| {
+                let loaded = self.loaded().into_iter().map(|(log, _)| log);
+                loaded.filter(|log| whole_topic(log) == name).collect()
+            });
+            self.tell_loaded(&name, logs).await;
+        };
+        for_all(Vec::from_iter(BTreeSet::from_iter(names)), tell).await;
+    }
+
+    /// The caller owns the topic that has these logs.
+    async fn tell_loaded(&self, name: &TopicName, logs: Vec<TopicName>) {
+        let policy = self.resolve_policy(name).await;
+        for log in logs {
+            match (self.if_loaded(&log), &policy) {
+                (None, _) => {}
+                (Some(topic), Ok(policy)) => topic.set_policy(policy.clone()),
                 // Left running, it could delete what the new policy keeps.
-                Err(error) => {
+                (Some(_), Err(error)) => {
                     tracing::error!("unloading {log}: {error}");
                     if let Err(error) = self.unload(&log, true).await {
                         tracing::error!("cannot close {log}: {error}");
                     }
                 }
             }
-        };
-        for_all(logs, tell).await;
+        }
     }
 
     /// A step of deleting a whole topic. It may be repeated.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, future::join5, stream};
+use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 
 use super::{Broker, BrokerError, locks::Scope};
@@ -23,14 +23,14 @@ impl Broker {
             Vec::new()
         });
         self.0.ledgers_listed.send_replace(true);
-        join5(
+        tokio::join!(
             self.delete_orphans(earlier),
             self.finish_intents(),
             self.announce_space(),
             self.trim_when_tight(),
+            self.finish_deletions(),
             self.run_visits(),
-        )
-        .await;
+        );
     }
 
     async fn delete_orphans(&self, candidates: Vec<LedgerId>) {

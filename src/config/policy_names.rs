@@ -7,7 +7,7 @@ use super::value::Value;
 macro_rules! choices {
     ($($(#[$about:meta])* $name:ident { $($variant:ident = $text:literal $(| $older:literal)?,)* })*) => {$(
         $(#[$about])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum $name { $(#[serde(rename = $text $(, alias = $older)?)] $variant,)* }
 
         impl Value for $name {
@@ -29,6 +29,18 @@ choices! {
         NoSubscriptions = "delete_when_no_subscriptions",
         CaughtUp = "delete_when_subscriptions_caught_up",
     }
+    SubscriptionKind {
+        Exclusive = "Exclusive",
+        Shared = "Shared",
+        Failover = "Failover",
+        KeyShared = "Key_Shared",
+    }
+    SplitAlgorithm {
+        Range = "range_equally_divide",
+        TopicCount = "topic_count_equally_divide",
+        Positions = "specified_positions_divide",
+        Flow = "flow_or_qps_equally_divide",
+    }
     /// The second spelling is that of the older auto-update strategy.
     Strategy {
         Undefined = "UNDEFINED",
@@ -40,5 +52,16 @@ choices! {
         BackwardTransitive = "BACKWARD_TRANSITIVE" | "BackwardTransitive",
         ForwardTransitive = "FORWARD_TRANSITIVE" | "ForwardTransitive",
         FullTransitive = "FULL_TRANSITIVE" | "FullTransitive",
+    }
+}
+
+impl SubscriptionKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exclusive => "Exclusive",
+            Self::Shared => "Shared",
+            Self::Failover => "Failover",
+            Self::KeyShared => "Key_Shared",
+        }
     }
 }

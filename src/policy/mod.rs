@@ -3,13 +3,18 @@
 //! Each is declared once, in `declared`. Its routes, its place in the stored records and its
 //! resolution follow from that: a topic's own value, else its namespace's, else the broker's setting.
 
+mod choices;
 mod declared;
+mod layers;
+mod offload;
+mod rates;
 mod record;
 mod resolved;
 mod values;
 
-pub use declared::POLICIES;
-pub use record::{Layers, Policy, PolicyError, Record, Route, Unset, Verb};
+pub use declared::{ALLOWED_CLUSTERS, POLICIES, REPLICATION};
+pub use layers::{Layers, Level};
+pub use record::{Policy, PolicyError, Record, Refers, Route, Shape, Unset, Verb};
 pub use resolved::{
     AutoTopic, Compatibility, InactiveMode, Inactivity, Limits, Quota, QuotaAction, Rate, Rates,
     SchemaPolicy, TopicPolicy,

@@ -16,19 +16,24 @@ pub trait PolicyValue: Serialize + DeserializeOwned {
     fn normalize(self) -> Result<Value, PolicyError> {
         Ok(json!(self))
     }
+
+    /// Whether the level above decides, although this one has a value.
+    fn defers(&self) -> bool {
+        false
+    }
 }
 
 pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, PolicyError> {
     T::deserialize(value).map_err(|error| PolicyError::Malformed(error.to_string()))
 }
 
-fn require(holds: bool, rule: &str) -> Result<(), PolicyError> {
+pub fn require(holds: bool, rule: &str) -> Result<(), PolicyError> {
     let broken = || PolicyError::Invalid(rule.to_owned());
     holds.then_some(()).ok_or_else(broken)
 }
 
 /// Pulsar also takes a whole number in quotes, as the Go client's tests send it, or as `1.0`.
-fn whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(from: D) -> Result<T, D::Error> {
+pub fn whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(from: D) -> Result<T, D::Error> {
     let sent = Value::deserialize(from)?;
     let exact = |real: &f64| real.fract() == 0.0 && real.abs() < 2f64.powi(53);
     let number = match &sent {
@@ -40,16 +45,37 @@ fn whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(from: D) -> Result<T, D::Er
     number.and_then(|it| it.try_into().ok()).ok_or_else(wrong)
 }
 
-fn maybe_whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(from: D) -> Result<Option<T>, D::Error> {
+pub fn maybe_whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     let sent = Option::<Value>::deserialize(from)?;
     sent.map(whole).transpose().map_err(D::Error::custom)
 }
 
-fn positive(number: impl Into<i64>) -> Option<u64> {
+pub fn positive(number: impl Into<i64>) -> Option<u64> {
     number.into().try_into().ok().filter(|it| *it > 0)
 }
 
-impl PolicyValue for bool {}
+/// The Go admin client sends some of these in quotes.
+#[derive(Serialize)]
+pub struct Flag(pub bool);
+
+impl<'de> Deserialize<'de> for Flag {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let sent = Value::deserialize(from)?;
+        let flag = (sent.as_bool()).or_else(|| sent.as_str()?.parse().ok());
+        flag.map(Self)
+            .ok_or_else(|| D::Error::custom("expected a boolean"))
+    }
+}
+
+impl PolicyValue for Flag {}
+
+/// A number that may have either sign.
+#[derive(Serialize, Deserialize)]
+pub struct Signed(#[serde(deserialize_with = "whole")] pub i64);
+
+impl PolicyValue for Signed {}
 
 /// A number of some unit, where 0 turns the policy off.
 #[derive(Serialize, Deserialize)]
@@ -59,6 +85,10 @@ pub struct Amount<T>(#[serde(deserialize_with = "whole")] pub T);
 impl<T: Into<i64>> Amount<T> {
     pub fn count(self) -> Option<u64> {
         positive(self.0)
+    }
+
+    pub fn limit(self) -> Option<u32> {
+        self.count()?.try_into().ok()
     }
 
     pub fn of_seconds(self, unit: u64) -> Option<Duration> {
@@ -214,14 +244,15 @@ pub struct DelayedDelivery {
     pub max_delivery_delay_in_millis: i64,
 }
 
+impl DelayedDelivery {
+    pub fn longest_delay(&self) -> Option<Duration> {
+        positive(self.max_delivery_delay_in_millis).map(Duration::from_millis)
+    }
+}
+
 impl PolicyValue for DelayedDelivery {
     fn normalize(self) -> Result<Value, PolicyError> {
         require(self.tick_time >= 0, "tickTime cannot be negative")?;
-        if self.max_delivery_delay_in_millis != 0 {
-            return Err(PolicyError::Unsupported(
-                "limits on the delay (maxDeliveryDelayInMillis)",
-            ));
-        }
         Ok(json!(self))
     }
 }

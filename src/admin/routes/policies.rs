@@ -2,8 +2,8 @@
 
 use axum::{
     Json,
-    extract::State,
-    http::{Method, StatusCode},
+    extract::{FromRequestParts, State},
+    http::{Method, StatusCode, header::CONTENT_TYPE, request::Parts},
     response::{IntoResponse, Response},
 };
 use serde_json::{Map, Value};
@@ -12,156 +12,159 @@ use super::{NAMESPACE, TOPIC};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal},
-        extract::{Body, NamespacePath, Options, TopicPath},
+        extract::{Body, NamespacePath, Options, Segments, SubscriptionPath, TopicPath},
         permission::Need,
         table::Routes,
     },
-    broker::{Broker, BrokerError},
-    names::{NamespaceName, TopicName},
-    policy::{POLICIES, Policy, PolicyError, Route, Unset, Verb},
+    broker::{Broker, BrokerError, PolicyOwner},
+    policy::{Level, POLICIES, Policy, PolicyError, Route, Unset, Verb},
 };
 
 pub fn add(routes: &mut Routes) {
     for &policy in POLICIES {
-        // Policies that share a key share their routes, which the first of them brings.
-        if sharing(policy)
-            .next()
-            .is_some_and(|it| it.entry != policy.entry)
-        {
+        // Entries of one map share their routes, which the first of them brings.
+        if (entries(policy).next()).is_some_and(|(_, first)| first.shape != policy.shape) {
             continue;
         }
-        add_at::<NamespacePath>(routes, policy, policy.namespace);
-        if let Some(route) = policy.topic {
-            add_at::<TopicPath>(routes, policy, route);
+        for (root, route) in [(NAMESPACE, policy.namespace), (TOPIC, policy.topic)] {
+            if let Some(route) = route {
+                add_at(routes, root, policy, route);
+            }
         }
     }
 }
 
-fn add_at<L: Level>(routes: &mut Routes, policy: &'static Policy, route: Route) {
-    let Route(name, verb) = route;
-    let read = async move |State(broker): State<Broker>, at: L, options: Options| {
-        read(&broker, &at.owner(), policy, &options).await
+fn add_at(routes: &mut Routes, root: &str, policy: &'static Policy, Route(name, verb): Route) {
+    let read = async move |State(broker): State<Broker>, At(owner): At, options: Options| {
+        let value = read(&broker, &owner, policy, options.flag("applied")?).await?;
+        Ok::<_, Refusal>(match value {
+            Value::Null => bare_text(None),
+            Value::String(text) if verb == Verb::Segment => bare_text(Some(text)),
+            value => Json(value).into_response(),
+        })
     };
-    let set = async move |State(broker): State<Broker>, at: L, options: Options, Body(body)| {
+    let set = async move |State(broker): State<Broker>,
+                          At(owner): At,
+                          options: Options,
+                          segments: Segments,
+                          Body(body): Body<Value>| {
         let sent = match verb {
-            Verb::Query => options.text(name).map(Value::from).or(body),
             Verb::Post | Verb::Put => body,
+            Verb::Query => options.text(name).map(Value::from).or(body),
+            Verb::Segment => Some(segments.text("{value}")?.into()),
+            Verb::Switch => Some(true.into()),
         };
-        write(&broker, at.owner(), policy, &options, sent).await
+        // As in Pulsar, setting nothing removes the policy.
+        let policy = chosen_entry(policy, name, &options)?;
+        let value = policy.accept(&sent.unwrap_or_default(), &broker.config())?;
+        if value.is_none() && matches!(policy.unset, Unset::Never) {
+            return Err(BrokerError::Invalid(format!("{name} cannot be empty")).into());
+        }
+        broker.set_policy(owner, policy, value).await?;
+        DONE
     };
-    let remove = async move |State(broker): State<Broker>, at: L, options: Options| {
-        write(&broker, at.owner(), policy, &options, None).await
+    let remove =
+        async move |State(broker): State<Broker>, At(owner): At, options: Options| -> Done {
+            let policy = chosen_entry(policy, name, &options)?;
+            broker.set_policy(owner, policy, None).await?;
+            DONE
+        };
+    let (path, is_namespace) = (format!("{root}/{name}"), root == NAMESPACE);
+    let need = match policy.reserved && is_namespace {
+        true => Need::SuperUser,
+        false => Need::TenantAdmin,
     };
-    let method = match verb {
-        Verb::Post | Verb::Query => Method::POST,
-        Verb::Put => Method::PUT,
+    let (method, suffix) = match verb {
+        Verb::Post | Verb::Query | Verb::Switch => (Method::POST, ""),
+        Verb::Segment => (Method::POST, "/{value}"),
+        Verb::Put => (Method::PUT, ""),
     };
-    let path = format!("{}/{name}", L::PATH);
-    let suffix = policy.entry.map_or("", |_| "Map");
-    routes
-        .at(&path)
-        .on(method, Need::TenantAdmin, set)
-        .delete(Need::TenantAdmin, remove);
+    routes.at(format!("{path}{suffix}")).on(method, need, set);
+    if !(is_namespace && matches!(policy.unset, Unset::Never)) {
+        routes.at(&path).delete(need, remove);
+    }
+    if let Some(removal) = policy.removal.filter(|_| is_namespace) {
+        routes.at(format!("{root}/{removal}")).delete(need, remove);
+    }
+    let suffix = policy.entry().map_or("", |_| "Map");
     routes.at(path + suffix).get(Need::TenantAdmin, read);
 }
 
-enum Owner {
-    Namespace(NamespaceName),
-    Topic(TopicName),
+/// Pulsar labels a string as JSON but sends it without quotes, and Java's client reads it so.
+pub(super) fn bare_text(text: Option<String>) -> Response {
+    let headers = [(CONTENT_TYPE, "application/json")];
+    text.map_or(StatusCode::NO_CONTENT.into_response(), |text| {
+        (headers, text).into_response()
+    })
 }
 
-/// The part of a path that names who has the policy.
-trait Level: axum::extract::FromRequestParts<Broker> + Send + 'static {
-    const PATH: &'static str;
+/// Whose policy a request means.
+struct At(PolicyOwner);
 
-    fn owner(self) -> Owner;
-}
+impl FromRequestParts<Broker> for At {
+    type Rejection = Refusal;
 
-impl Level for NamespacePath {
-    const PATH: &'static str = NAMESPACE;
-
-    fn owner(self) -> Owner {
-        Owner::Namespace(self.0)
+    async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self, Refusal> {
+        let segments = Segments::from_request_parts(parts, broker).await?;
+        if !segments.has("{topic}") {
+            let NamespacePath(name) = NamespacePath::from_request_parts(parts, broker).await?;
+            return Ok(Self(PolicyOwner::Namespace(name)));
+        }
+        let TopicPath(name) = TopicPath::from_request_parts(parts, broker).await?;
+        let level = match Options::from_request_parts(parts, broker)
+            .await?
+            .flag("isGlobal")?
+        {
+            true => Level::Global,
+            false => Level::Topic,
+        };
+        let subscription = match segments.has("{subscription}") {
+            true => Some(SubscriptionPath::from_request_parts(parts, broker).await?.0),
+            false => None,
+        };
+        Ok(Self(PolicyOwner::Topic(name, level, subscription)))
     }
 }
 
-impl Level for TopicPath {
-    const PATH: &'static str = TOPIC;
-
-    fn owner(self) -> Owner {
-        Owner::Topic(self.0)
-    }
-}
-
-fn sharing(policy: &'static Policy) -> impl Iterator<Item = &'static Policy> {
-    POLICIES.iter().copied().filter(|it| it.key == policy.key)
+/// The entries of the map that this policy is in, if it is in one.
+fn entries(policy: &Policy) -> impl Iterator<Item = (&'static str, &'static Policy)> {
+    let sharing = POLICIES.iter().filter(|it| it.key == policy.key);
+    sharing.filter_map(|it| Some((it.entry()?, *it)))
 }
 
 async fn read(
     broker: &Broker,
-    owner: &Owner,
-    policy: &'static Policy,
-    options: &Options,
-) -> Result<Response, Refusal> {
-    options.refuse_flag("isGlobal")?;
-    let applied = options.flag("applied")?;
-    if policy.entry.is_none() {
-        return Ok(match read_one(broker, owner, policy, applied).await? {
-            None | Some(Value::Null) => StatusCode::NO_CONTENT.into_response(),
-            Some(value) => Json(value).into_response(),
-        });
-    }
-    let mut map = Map::new();
-    for policy in sharing(policy) {
-        let value = read_one(broker, owner, policy, applied).await?;
-        map.extend(policy.entry.map(str::to_owned).zip(value));
-    }
-    Ok(Json(map).into_response())
-}
-
-async fn read_one(
-    broker: &Broker,
-    owner: &Owner,
+    owner: &PolicyOwner,
     policy: &Policy,
     applied: bool,
-) -> Result<Option<Value>, BrokerError> {
-    match owner {
-        Owner::Topic(name) => broker.get_topic_policy(name, policy, applied).await,
-        Owner::Namespace(name) => {
-            let applied = applied || matches!(policy.unset, Unset::Applied);
-            let value = broker.get_namespace_policy(name, policy, applied).await?;
-            Ok(value.or_else(|| policy.blank()))
-        }
+) -> Result<Value, BrokerError> {
+    if policy.entry().is_none() {
+        return broker.get_policy(owner, policy, applied).await;
     }
-}
-
-/// As in Pulsar, setting nothing removes the policy.
-async fn write(
-    broker: &Broker,
-    owner: Owner,
-    policy: &'static Policy,
-    options: &Options,
-    sent: Option<Value>,
-) -> Done {
-    options.refuse_flag("isGlobal")?;
-    let policy = chosen_entry(policy, options)?;
-    let value = policy.accept(&sent.unwrap_or_default())?;
-    match owner {
-        Owner::Namespace(name) => broker.set_namespace_policy(name, policy, value).await?,
-        Owner::Topic(name) => broker.set_topic_policy(name, policy, value).await?,
+    let mut map = Map::new();
+    for (entry, policy) in Vec::from_iter(entries(policy)) {
+        map.insert(
+            entry.to_owned(),
+            broker.get_policy(owner, policy, applied).await?,
+        );
     }
-    DONE
+    map.retain(|_, value| !value.is_null());
+    Ok(map.into())
 }
 
 /// Among policies that share a route, an option such as `backlogQuotaType` picks one.
-fn chosen_entry(first: &'static Policy, options: &Options) -> Result<&'static Policy, Refusal> {
-    let option = format!("{}Type", first.namespace.0);
-    let Some(wanted) = first.entry.and(options.text(&option)) else {
+fn chosen_entry(
+    first: &'static Policy,
+    route: &str,
+    options: &Options,
+) -> Result<&'static Policy, Refusal> {
+    let option = format!("{route}Type");
+    let Some(wanted) = first.entry().and(options.text(&option)) else {
         return Ok(first);
     };
-    let found = sharing(first).find(|it| it.entry == Some(wanted));
-    found.ok_or_else(|| {
-        let entries = Vec::from_iter(sharing(first).filter_map(|it| it.entry));
+    let found = entries(first).find(|(entry, _)| *entry == wanted);
+    found.map(|(_, policy)| policy).ok_or_else(|| {
+        let entries = Vec::from_iter(entries(first).map(|(entry, _)| entry));
         Refusal::bad_request(format!("{option} must be {}", entries.join(" or ")))
     })
 }
@@ -170,7 +173,10 @@ impl From<PolicyError> for Refusal {
     fn from(error: PolicyError) -> Self {
         match error {
             PolicyError::Malformed(reason) => Self::bad_request(reason),
-            PolicyError::Invalid(reason) => BrokerError::Invalid(reason).into(),
+            PolicyError::Invalid(reason) | PolicyError::Worded(reason) => {
+                BrokerError::Invalid(reason).into()
+            }
+            PolicyError::TooManyPartitions(reason) => Self::new(StatusCode::NOT_ACCEPTABLE, reason),
             PolicyError::Unsupported(what) => BrokerError::Unsupported(what).into(),
         }
     }

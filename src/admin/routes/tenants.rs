@@ -1,10 +1,10 @@
 //! `/admin/v2/tenants`.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, extract::State};
 
 use crate::{
     admin::{
-        error::{DONE, Done, Refusal, Reply},
+        error::{DONE, Done, Reply},
         extract::{Body, Options, TenantPath},
         permission::Need,
         table::Routes,
@@ -55,16 +55,9 @@ async fn delete(
     TenantPath(name): TenantPath,
     options: Options,
 ) -> Done {
-    refuse_force(&options, "tenant")?;
-    broker.delete_tenant(name).await?;
-    DONE
-}
-
-/// Pulsar answers the same unless a setting allows it.
-pub(super) fn refuse_force(options: &Options, what: &str) -> Result<(), Refusal> {
-    if options.flag("force")? {
-        let reason = format!("forced deletion of a {what} is not allowed: empty it first");
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason));
+    match options.flag("force")? {
+        true => broker.force_delete_tenant(name).await?,
+        false => broker.delete_tenant(name).await?,
     }
-    Ok(())
+    DONE
 }

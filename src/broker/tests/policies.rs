@@ -3,22 +3,27 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::policy::{Compatibility, POLICIES, Policy};
+use crate::{
+    broker::PolicyOwner,
+    policy::{Compatibility, Level, POLICIES, Policy},
+};
 
 const TTL: &str = "message_ttl_in_seconds";
 const NAMESPACE: &str = "/admin/policies/public/default";
 const RECORD: &str = "/geminga/topic-policies/public%2Fdefault/persistent:t";
 
 fn policy(key: &str) -> &'static Policy {
-    let found = POLICIES.iter().find(|it| it.entry.unwrap_or(it.key) == key);
+    let found = POLICIES
+        .iter()
+        .find(|it| it.entry().unwrap_or(it.key) == key);
     found.unwrap()
 }
 
 impl Broker {
     pub(super) async fn set_shared(&self, key: &str, value: Value) {
-        let (name, value) = (namespace("public/default"), policy(key).accept(&value));
-        let set = self.set_namespace_policy(name, policy(key), value.unwrap());
-        set.await.unwrap();
+        let value = policy(key).accept(&value, &self.config()).unwrap();
+        let owner = PolicyOwner::Namespace(namespace("public/default"));
+        self.set_policy(owner, policy(key), value).await.unwrap();
     }
 
     pub(super) async fn set_own(
@@ -27,8 +32,9 @@ impl Broker {
         key: &str,
         value: Value,
     ) -> Result<(), BrokerError> {
-        let value = policy(key).accept(&value).unwrap();
-        self.set_topic_policy(name(topic), policy(key), value).await
+        let value = policy(key).accept(&value, &self.config()).unwrap();
+        let owner = PolicyOwner::Topic(name(topic), Level::Topic, None);
+        self.set_policy(owner, policy(key), value).await
     }
 
     async fn ttl(&self, topic: &str) -> Option<Duration> {

@@ -1,1 +1,0 @@
-//! A namespace's bundles, and which topics fall into each.

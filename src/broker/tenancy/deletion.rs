@@ -1,0 +1,217 @@
+//! Deleting namespaces and tenants. One write marks the node, after which nothing new gets in.
+//! Steps that can be repeated then empty it, after a crash too, and the node goes last.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{DELETED, missing};
+use crate::{
+    broker::{
+        Broker, BrokerError, Policies, TopicKind,
+        catalog::{local_policies_path, namespace_path, partitioned_folder, tenant_path},
+        intent::Action,
+        lifecycle::for_all,
+        locks::Scope,
+    },
+    metadata::Expect,
+    names::{Domain, NamespaceName, TopicName},
+};
+
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+fn check_allowed(is_on: bool, what: &str, setting: &str) -> Result<(), BrokerError> {
+    let reason =
+        || format!("forced deletion of a {what} is not allowed: empty it, or set {setting}");
+    is_on
+        .then_some(())
+        .ok_or_else(|| BrokerError::NotAllowed(reason()))
+}
+
+impl Broker {
+    /// `None` if there is no such node. A damaged one is not marked.
+    pub(super) async fn is_marked(&self, path: &str) -> Result<Option<bool>, BrokerError> {
+        #[derive(Deserialize)]
+        struct Mark {
+            #[serde(default)]
+            deleted: bool,
+        }
+        let node = self.0.catalog.store().get(path).await?;
+        Ok(node.map(|it| serde_json::from_slice(&it.data).is_ok_and(|it: Mark| it.deleted)))
+    }
+
+    /// What is lost of a node that cannot be read would go in any case.
+    async fn mark(&self, path: &str) -> Result<(), BrokerError> {
+        let record = self.0.catalog.read::<Policies>(path).await.ok().flatten();
+        let mut record = record.map(|(it, _)| it).unwrap_or_default();
+        record.insert(DELETED.into(), true.into());
+        self.0.catalog.write(path, &record, Expect::Any).await?;
+        Ok(())
+    }
+
+    fn check_namespace_forcible(&self) -> Result<(), BrokerError> {
+        let is_on = self.config().policies.force_delete_namespace_allowed;
+        check_allowed(is_on, "namespace", "forceDeleteNamespaceAllowed")
+    }
+
+    pub async fn delete_namespace(&self, name: NamespaceName) -> Result<(), BrokerError> {
+        self.detach(|broker| async move { broker.end_namespace(&name, false).await })
+            .await
+    }
+
+    /// With all its topics, whose clients are disconnected.
+    pub async fn force_delete_namespace(&self, name: NamespaceName) -> Result<(), BrokerError> {
+        self.check_namespace_forcible()?;
+        self.detach(|broker| async move { broker.end_namespace(&name, true).await })
+            .await
+    }
+
+    async fn end_namespace(&self, name: &NamespaceName, force: bool) -> Result<(), BrokerError> {
+        // Checked first too, so that a refusal does not hold up the namespace's topics.
+        self.check_deletable(name, force).await?;
+        let _namespace = self.0.locks.exclusive(Scope::Namespace(name.clone())).await;
+        self.check_deletable(name, force).await?;
+        self.noting_failure(self.remove_namespace(name).await)
+    }
+
+    async fn check_deletable(&self, name: &NamespaceName, force: bool) -> Result<(), BrokerError> {
+        let is_marked = self.is_marked(&namespace_path(name)).await?;
+        if is_marked.ok_or_else(|| missing("namespace", name))? || force {
+            return Ok(());
+        }
+        self.all_topics(name)
+            .await?
+            .first()
+            .map_or(Ok(()), |topic| {
+                let reason = format!("namespace {name} still has topics, such as {topic}");
+                Err(BrokerError::NotEmpty(reason))
+            })
+    }
+
+    /// The caller has the namespace to itself.
+    async fn remove_namespace(&self, name: &NamespaceName) -> Result<(), BrokerError> {
+        let (catalog, path) = (&self.0.catalog, namespace_path(name));
+        let marked = self.mark(&path).await;
+        // Even if the mark is in doubt: a loaded topic would go on confirming messages.
+        let loaded = self.loaded().into_iter().map(|(log, _)| log);
+        let loaded = Vec::from_iter(loaded.filter(|log| log.namespace() == name));
+        let unloaded = for_all(loaded, |log| async move { self.unload(&log, true).await }).await;
+        unloaded
+            .into_iter()
+            .chain([marked])
+            .collect::<Result<(), _>>()?;
+        for domain in Domain::ALL {
+            let folder = partitioned_folder(name, domain);
+            self.remove_topics(self.names_in(&folder, name, domain).await?)
+                .await?;
+        }
+        self.remove_topics(self.logs().list(name).await?).await?;
+        self.remove_topics(self.non_persistent_topics(name).await?)
+            .await?;
+        for topic in self.unsettled().iter().filter(|it| it.namespace() == name) {
+            self.roll_forward(topic).await?;
+        }
+        self.delete_namespace_schemas(name).await?;
+        //QUOTAS
+        catalog.remove(&local_policies_path(name)).await?;
+        let _turn = self.0.tenancy.lock().await;
+        Ok(catalog.remove(&path).await?)
+    }
+
+    async fn remove_topics(&self, names: Vec<TopicName>) -> Result<(), BrokerError> {
+        let remove = |name: TopicName| async move {
+            let kind = self.read_partitioned(&name).await?;
+            let logs = kind
+                .map_or(TopicKind::Plain, TopicKind::Partitioned)
+                .logs(&name)?;
+            self.commit(&name, Action::DeleteTopic, &logs).await
+        };
+        for_all(names, remove).await.into_iter().collect()
+    }
+
+    pub async fn delete_tenant(&self, name: String) -> Result<(), BrokerError> {
+        self.detach(|broker| async move { broker.remove_tenant(&name).await })
+            .await
+    }
+
+    /// With all its namespaces and their topics.
+    pub async fn force_delete_tenant(&self, name: String) -> Result<(), BrokerError> {
+        let is_on = self.config().policies.force_delete_tenant_allowed;
+        check_allowed(is_on, "tenant", "forceDeleteTenantAllowed")?;
+        self.detach(|broker| async move {
+            let turn = broker.0.tenancy.lock().await;
+            if !broker.namespaces(&name).await?.is_empty() {
+                broker.check_namespace_forcible()?;
+            }
+            broker.noting_failure(broker.mark(&tenant_path(&name)).await)?;
+            drop(turn);
+            broker.noting_failure(broker.empty_tenant(&name).await)
+        })
+        .await
+    }
+
+    async fn empty_tenant(&self, name: &str) -> Result<(), BrokerError> {
+        for namespace in self.namespaces(name).await? {
+            let _namespace = self
+                .0
+                .locks
+                .exclusive(Scope::Namespace(namespace.clone()))
+                .await;
+            // Another deletion may have ended meanwhile, and the name been taken again.
+            if self.is_marked(&tenant_path(name)).await? != Some(true) {
+                return Ok(());
+            }
+            if self.0.catalog.exists(&namespace_path(&namespace)).await? {
+                self.remove_namespace(&namespace).await?;
+            }
+        }
+        self.remove_tenant(name).await
+    }
+
+    async fn remove_tenant(&self, name: &str) -> Result<(), BrokerError> {
+        let _turn = self.0.tenancy.lock().await;
+        if let Some(namespace) = self.namespaces(name).await?.first() {
+            let reason = format!("tenant {name} still has namespaces, such as {namespace}");
+            return Err(BrokerError::NotEmpty(reason));
+        }
+        let removed = self.0.catalog.remove(&tenant_path(name)).await;
+        self.grants_changed();
+        //STORAGE
+        Ok(removed?)
+    }
+
+    fn noting_failure(&self, outcome: Result<(), BrokerError>) -> Result<(), BrokerError> {
+        outcome.inspect_err(|_| self.0.policies.half_deleted.notify_one())
+    }
+
+    /// The sweeper's part: what a crash or a failed step has left half deleted.
+    pub(in crate::broker) async fn finish_deletions(&self) {
+        loop {
+            let finished = self.detach(|broker| async move { broker.resume_deletions().await });
+            match finished.await {
+                Ok(()) => self.0.policies.half_deleted.notified().await,
+                Err(error) => tracing::warn!("a deletion is unfinished, to be retried: {error}"),
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+
+    async fn resume_deletions(&self) -> Result<(), BrokerError> {
+        let mut outcome = Ok(());
+        for name in self.all_namespaces().await {
+            let path = namespace_path(&name);
+            if self.is_marked(&path).await? == Some(true) {
+                let _namespace = self.0.locks.exclusive(Scope::Namespace(name.clone())).await;
+                if self.is_marked(&path).await? == Some(true) {
+                    outcome = self.remove_namespace(&name).await.and(outcome);
+                }
+            }
+        }
+        for name in self.tenants().await? {
+            if self.is_marked(&tenant_path(&name)).await? == Some(true) {
+                outcome = self.empty_tenant(&name).await.and(outcome);
+            }
+        }
+        outcome
+    }
+}
