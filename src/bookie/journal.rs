@@ -5,6 +5,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -15,7 +16,10 @@ use super::{
     space::Room,
     store::{OpenSegment, Store},
 };
-use crate::{disk::BLOCK, names::LedgerId};
+use crate::{
+    disk::BLOCK,
+    names::{EntryId, LedgerId},
+};
 
 pub enum Operation {
     Add(AddRequest),
@@ -25,12 +29,16 @@ pub enum Operation {
 impl Operation {
     /// About what it takes in a commit.
     pub fn size(&self) -> usize {
-        let entries = match self {
-            Self::Add(add) => &add.entries[..],
-            Self::Fence(..) => &[],
-        };
+        let entries = self.entries();
         let payloads: usize = entries.iter().map(|(_, payload)| payload.len()).sum();
         ROW_COST + entries.len() * RECORD_OVERHEAD + payloads
+    }
+
+    pub fn entries(&self) -> &[(EntryId, Bytes)] {
+        match self {
+            Self::Add(add) => &add.entries,
+            Self::Fence(..) => &[],
+        }
     }
 
     fn ledger(&self) -> (LedgerId, MasterKey) {
@@ -212,20 +220,23 @@ impl Journal {
             offset: active.end,
         };
         let mut buffer = store.write_cache.lock().buffer(size);
-        let mut entries = 0;
+        let mut added_bytes = 0;
         self.next.encode(place, &mut buffer, |out| {
             for operation in operations {
                 if let Operation::Add(add) = operation {
                     let seed = store.salt.seed(add.ledger);
                     for (id, payload) in &add.entries {
                         put_record(out, seed, *id, payload);
+                        added_bytes += payload.len() as u64;
                     }
-                    entries += add.entries.len() as u64;
                 }
             }
         });
-        active.file.write(place.offset, &buffer)?;
-        active.file.sync()?;
+        // The write goes past the page cache, so the disk's time is in both calls.
+        let start = Instant::now();
+        let synced = (active.file.write(place.offset, &buffer)).and_then(|()| active.file.sync());
+        (store.meters.syncs).record(synced.is_ok(), start.elapsed(), 1);
+        synced?;
         active.file.require_linked()?;
         active.end += size as u64;
         active.size = active.size.max(active.end);
@@ -233,7 +244,7 @@ impl Journal {
         store.write_cache.lock().keep(id, offset, buffer.freeze());
         store.catalog.lock().record(id, offset, &self.next, now);
         self.next = self.next.successor();
-        store.meters.added_entries.increment(entries);
+        store.meters.added_bytes.increment(added_bytes);
         store.meters.journal_bytes.increment(size as u64);
         Ok(())
     }

@@ -222,8 +222,7 @@ impl Keeper {
         let store = &*self.store;
         self.manifest.require_linked()?;
         let room = store.gauge.measure(now)?;
-        let writable = matches!(room.state, BookieState::Writable | BookieState::NearlyFull);
-        store.meters.writable.set(u8::from(writable));
+        store.meters.show_room(room);
         Ok(room)
     }
 
@@ -242,6 +241,7 @@ impl Keeper {
             self.doomed.push((id, catalog.remove_segment(id).kind));
         }
         store.meters.stored_bytes.set(stored as f64);
+        store.meters.segments.set(catalog.segments.len() as f64);
         store.meters.ledgers.set(catalog.ledgers.len() as f64);
         let unsaved = catalog.unsaved;
         drop(catalog);
@@ -336,8 +336,9 @@ impl Keeper {
             store.read_cache.lock().clear_if_unused();
         }
         let cached = store.write_cache.lock().bytes();
-        let cached = cached + store.read_cache.lock().bytes();
-        store.meters.cache_bytes.set(cached as f64);
+        store.meters.write_cache_bytes.set(cached as f64);
+        let cached = store.read_cache.lock().bytes();
+        store.meters.read_cache_bytes.set(cached as f64);
         Ok(())
     }
 

@@ -90,6 +90,7 @@ impl LocalBookie {
             limit: publish_buffer + QUEUE_MARGIN_BYTES,
             waiting: Mutex::default(),
             filled: Condvar::new(),
+            length: store.meters.queued.clone(),
         });
         let census = Census {
             source: options.census,
@@ -143,9 +144,14 @@ impl LocalBookie {
     }
 
     fn submit(&self, operation: Operation, done: AddDone) {
-        let (size, reply) = (operation.size(), Reply(Some(done)));
+        let (size, reply) = (operation.size(), Reply(Some(done), Instant::now()));
+        let entries = operation.entries().len();
+        let refuse = |reply: Reply, error| {
+            (self.store.meters.adds).record(false, reply.1.elapsed(), entries);
+            reply.send(Err(error));
+        };
         if let Err(error) = self.store.gauge.require_running() {
-            return reply.send(Err(error));
+            return refuse(reply, error);
         }
         let mut waiting = self.queue.waiting.lock();
         let refusal = match size {
@@ -155,13 +161,14 @@ impl LocalBookie {
             _ => {
                 waiting.bytes += size;
                 waiting.items.push_back((operation, size, reply));
+                self.queue.length.set(waiting.items.len() as f64);
                 drop(waiting);
                 self.queue.filled.notify_one();
                 return;
             }
         };
         drop(waiting);
-        reply.send(Err(BookieError::Unavailable(refusal.into())));
+        refuse(reply, BookieError::Unavailable(refusal.into()));
     }
 
     async fn fence(&self, ledger: LedgerId, key: Option<MasterKey>) -> Answer {
@@ -175,9 +182,20 @@ impl LocalBookie {
     }
 
     async fn fetch(&self, request: ReadRequest) -> Result<Entries, BookieError> {
-        if let Some(answer) = reader::read_cached(&self.store, request) {
-            return answer;
-        }
+        let (start, meters) = (Instant::now(), &self.store.meters);
+        let (answer, source) = match reader::read_cached(&self.store, request) {
+            Some(answer) => (answer, &meters.cache_hits),
+            None => (self.read_disk(request).await, &meters.cache_misses),
+        };
+        let entries = answer.as_deref().unwrap_or_default();
+        (meters.reads).record(answer.is_ok(), start.elapsed(), entries.len().max(1));
+        let bytes = entries.iter().map(|(_, bytes)| bytes.len() as u64);
+        meters.read_bytes.increment(bytes.sum());
+        source.increment(entries.len() as u64);
+        answer
+    }
+
+    async fn read_disk(&self, request: ReadRequest) -> Result<Entries, BookieError> {
         let turn = self.disk_reads.clone().acquire_owned().await;
         let store = self.store.clone();
         let read = self.runtime.spawn_blocking(move || {
@@ -250,8 +268,8 @@ fn spawn(
     })
 }
 
-/// Answers exactly once, even if a thread panics.
-struct Reply(Option<AddDone>);
+/// Answers exactly once, even if a thread panics. Knows when it was asked.
+struct Reply(Option<AddDone>, Instant);
 
 impl Reply {
     fn send(mut self, answer: Answer) {
@@ -280,6 +298,7 @@ struct Queue {
     limit: usize,
     waiting: Mutex<Waiting>,
     filled: Condvar,
+    length: metrics::Gauge,
 }
 
 impl Queue {
@@ -297,13 +316,15 @@ impl Queue {
         }
         while let Some((operation, size, reply)) = waiting.items.pop_front() {
             if size > room && !batch.is_empty() {
-                return waiting.items.push_front((operation, size, reply));
+                waiting.items.push_front((operation, size, reply));
+                break;
             }
             waiting.bytes -= size;
             room = room.saturating_sub(size);
             batch.push(operation);
             replies.push(reply);
         }
+        self.length.set(waiting.items.len() as f64);
     }
 }
 
@@ -325,11 +346,14 @@ impl Shift {
             }
             let start = Instant::now();
             let answers = self.journal.lock().commit(&batch, start);
-            let took = start.elapsed();
-            for (reply, answer) in replies.drain(..).zip(answers) {
+            let (end, meters) = (Instant::now(), &self.store.meters);
+            for ((reply, answer), operation) in replies.drain(..).zip(answers).zip(&batch) {
+                let (asked, success, entries) =
+                    (reply.1, answer.is_ok(), operation.entries().len());
                 reply.send(answer);
+                meters.queue_waits.record(success, start - asked, entries);
+                meters.adds.record(success, end - asked, entries);
             }
-            self.store.meters.commit_seconds.record(took);
             batch.clear();
         }
     }
@@ -351,7 +375,7 @@ impl Shift {
             tracing::warn!("{error}; the next start will finish this shutdown");
         }
         self.store.gauge.stop(CLOSED);
-        self.store.meters.writable.set(0);
+        self.store.meters.show_state(BookieState::Stopped);
         self.store.spare.lock().take();
         self.store.write_cache.lock().clear();
     }
@@ -362,6 +386,7 @@ impl Drop for Shift {
         self.queue.close();
         if thread::panicking() {
             self.store.gauge.stop("one of its threads panicked");
+            self.store.meters.show_state(BookieState::Stopped);
             let unanswered = std::mem::take(&mut self.queue.waiting.lock().items);
             drop(unanswered);
         }

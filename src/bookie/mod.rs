@@ -15,6 +15,7 @@ mod journal;
 mod keeper;
 mod local;
 mod manifest;
+mod meters;
 mod reader;
 mod replay;
 mod scan;

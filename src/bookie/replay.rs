@@ -17,9 +17,10 @@ use super::{
     journal::Journal,
     keeper::Keeper,
     manifest::{COPIES, IDENTITY, Identity, Manifest, ManifestWriter, Owner},
+    meters::Meters,
     scan::{Audit, Found, Scanner, rebuild},
     space::{Gauge, Sizes},
-    store::{Meters, Signal, Store},
+    store::{Signal, Store},
 };
 use crate::disk::Access;
 
@@ -155,7 +156,7 @@ fn new_store(options: &BookieOptions<'_>, folder: &Folder, salt: Salt) -> Result
         write_cache: Mutex::new(WriteCache::new(share(write_cache))),
         read_cache: Mutex::new(ReadCache::new(share(read_cache))),
         chores: Signal::default(),
-        meters: Meters::new(&options.id),
+        meters: Meters::new(&options.id, &folder.path),
     })
 }
 

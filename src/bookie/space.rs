@@ -43,9 +43,10 @@ impl Sizes {
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
     pub state: BookieState,
+    pub used: u64,
     pub free: u64,
     /// Below this much free space the bookie is read-only.
-    reserve: u64,
+    pub reserve: u64,
 }
 
 impl Room {
@@ -124,6 +125,7 @@ impl Gauge {
         }
         Ok(Room {
             state,
+            used: space.used,
             free,
             reserve,
         })

@@ -3,7 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use metrics::{Counter, Histogram, counter, gauge, histogram};
 use parking_lot::{Condvar, Mutex};
 
 use super::{
@@ -12,6 +11,7 @@ use super::{
     catalog::Catalog,
     folder::{FileError, Folder, Handle, SegmentId},
     format::Salt,
+    meters::Meters,
     space::{Gauge, Sizes},
 };
 use crate::names::{BookieId, LedgerId};
@@ -83,36 +83,5 @@ impl Signal {
             self.changed.wait_for(&mut raised, longest);
         }
         *raised = false;
-    }
-}
-
-pub struct Meters {
-    pub commit_seconds: Histogram,
-    pub added_entries: Counter,
-    pub journal_bytes: Counter,
-    pub compacted_bytes: Counter,
-    pub disk_read_bytes: Counter,
-    pub damage: Counter,
-    pub ledgers: metrics::Gauge,
-    pub stored_bytes: metrics::Gauge,
-    pub cache_bytes: metrics::Gauge,
-    pub writable: metrics::Gauge,
-}
-
-impl Meters {
-    pub fn new(id: &BookieId) -> Self {
-        let labels = &[("bookie", id.to_string())];
-        Self {
-            commit_seconds: histogram!("geminga_bookie_commit_seconds", labels),
-            added_entries: counter!("geminga_bookie_added_entries_total", labels),
-            journal_bytes: counter!("geminga_bookie_journal_bytes_total", labels),
-            compacted_bytes: counter!("geminga_bookie_compacted_bytes_total", labels),
-            disk_read_bytes: counter!("geminga_bookie_disk_read_bytes_total", labels),
-            damage: counter!("geminga_bookie_damage_total", labels),
-            ledgers: gauge!("geminga_bookie_ledgers", labels),
-            stored_bytes: gauge!("geminga_bookie_stored_bytes", labels),
-            cache_bytes: gauge!("geminga_bookie_cache_bytes", labels),
-            writable: gauge!("geminga_bookie_writable", labels),
-        }
     }
 }

@@ -13,10 +13,12 @@ mod tree;
 use std::{
     path::{Path, PathBuf},
     thread,
+    time::Instant,
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use metrics::{counter, histogram};
 use tokio::sync::{mpsc, oneshot};
 
 use self::{disk::Folder, tree::Tree};
@@ -24,6 +26,8 @@ use super::{Expect, MetadataError, MetadataStore, Node, Version, rules};
 
 /// Callers beyond this many wait their turn. It also bounds one commit.
 const QUEUE_LENGTH: usize = 256;
+/// What Pulsar calls this store on the metrics page.
+const STORE_LABEL: &str = "metadata-store";
 
 /// Sends a request's result, or the reason why it could not be committed.
 type Reply = Box<dyn FnOnce(Result<(), MetadataError>)>;
@@ -71,8 +75,10 @@ impl SledStore {
         }
     }
 
+    /// `kind` is Pulsar's word for the request on the metrics page.
     async fn run<T: Send + 'static>(
         &self,
+        kind: &'static str,
         work: impl FnOnce(&mut Tree) -> Result<T, MetadataError> + Send + 'static,
     ) -> Result<T, MetadataError> {
         let (reply, answer) = oneshot::channel();
@@ -81,10 +87,22 @@ impl SledStore {
             Box::new(move |committed| drop(reply.send(committed.and(result))))
         });
         let closed = || disk::failure(&self.dir, "it is closed");
+        let start = Instant::now();
         let sent = self.requests.send(Request::Run(job)).await;
         sent.map_err(|_| closed())?;
-        answer.await.map_err(|_| closed())?
+        let outcome = answer.await.map_err(|_| closed())?;
+        measure(kind, start, outcome.as_ref().err());
+        outcome
     }
+}
+
+fn measure(kind: &'static str, start: Instant, error: Option<&MetadataError>) {
+    let status = error.map_or("success", |_| "fail");
+    let labels = &[("name", STORE_LABEL), ("type", kind), ("status", status)];
+    let ms = start.elapsed().as_secs_f64() * 1000.0;
+    histogram!("pulsar_metadata_store_ops_latency_ms", labels).record(ms);
+    let is_fault = matches!(error, Some(MetadataError::Unavailable(_)));
+    counter!("geminga_metadata_failures_total").increment(is_fault.into());
 }
 
 #[async_trait]
@@ -92,30 +110,34 @@ impl MetadataStore for SledStore {
     async fn get(&self, path: &str) -> Result<Option<Node>, MetadataError> {
         rules::check_path(path)?;
         let path = path.to_owned();
-        self.run(move |tree| tree.get(&path)).await
+        self.run("get", move |tree| tree.get(&path)).await
     }
 
     async fn children(&self, path: &str) -> Result<Vec<String>, MetadataError> {
         let path = rules::check_parent(path)?.to_owned();
-        self.run(move |tree| tree.children(&path)).await
+        self.run("get", move |tree| tree.children(&path)).await
     }
 
     async fn put(&self, path: &str, data: Bytes, expect: Expect) -> Result<Version, MetadataError> {
         rules::check_put(path, &data)?;
+        counter!("pulsar_metadata_store_put_bytes_total", "name" => STORE_LABEL)
+            .increment(data.len() as u64);
         let path = path.to_owned();
-        self.run(move |tree| tree.put(&path, &data, expect)).await
+        self.run("put", move |tree| tree.put(&path, &data, expect))
+            .await
     }
 
     async fn delete(&self, path: &str, expect: Expect) -> Result<(), MetadataError> {
         rules::check_path(path)?;
         let path = path.to_owned();
-        self.run(move |tree| tree.delete(&path, expect)).await
+        self.run("del", move |tree| tree.delete(&path, expect))
+            .await
     }
 
     async fn next_number(&self, path: &str) -> Result<u64, MetadataError> {
         rules::check_path(path)?;
         let path = path.to_owned();
-        self.run(move |tree| tree.next_number(&path)).await
+        self.run("put", move |tree| tree.next_number(&path)).await
     }
 }
 

@@ -50,6 +50,8 @@ impl Room {
         {
             self.reserved += STEP_BYTES;
         }
+        metrics::gauge!("geminga_metadata_log_bytes").set(self.length as f64);
+        metrics::gauge!("geminga_metadata_reserve_bytes").set(self.reserved as f64);
         result
     }
 

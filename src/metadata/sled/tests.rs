@@ -87,7 +87,7 @@ async fn a_failed_write_is_never_read_and_the_store_goes_on() {
     // The write reaches sled but its commit fails, with a read in the same batch.
     let (_, put, get, ()) = tokio::join!(
         biased;
-        store.run(move |tree| {
+        store.run("put", move |tree| {
             gate.recv().unwrap();
             tree.disk.fail_after = Some(1);
             Ok(())
@@ -264,7 +264,7 @@ async fn a_full_disk_refuses_writes_only_until_there_is_space() {
     assert!(store.put("/l", large.clone(), Expect::Any).await.is_err());
 
     // Without asking for room first, sled itself runs out of space.
-    let overrun = store.run(|tree| {
+    let overrun = store.run("put", |tree| {
         (0..100_000u32).try_for_each(|n| tree.disk.insert(&n.to_be_bytes(), &[1; 4000]))
     });
     assert!(overrun.await.unwrap_err().to_string().contains("No space"));
