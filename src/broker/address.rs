@@ -56,6 +56,11 @@ impl Lookup {
 }
 
 impl Broker {
+    /// Where this broker is found by default.
+    pub fn address(&self) -> &Lookup {
+        &self.0.address
+    }
+
     /// `host:port` of the admin API, by which Pulsar names a broker.
     pub fn id(&self) -> &str {
         let own = &self.0.address;
@@ -64,6 +69,23 @@ impl Broker {
     }
 
     pub async fn lookup(
+        &self,
+        topic: &TopicName,
+        listener: Option<&str>,
+    ) -> Result<Lookup, BrokerError> {
+        let started = std::time::Instant::now();
+        let found = self.locate(topic, listener).await;
+        if found.is_ok() {
+            metrics::counter!("pulsar_broker_lookup_answers_total").increment(1);
+            metrics::histogram!("pulsar_broker_lookup")
+                .record(started.elapsed().as_secs_f64() * 1e3);
+        } else {
+            metrics::counter!("pulsar_broker_lookup_failures_total").increment(1);
+        }
+        found
+    }
+
+    async fn locate(
         &self,
         topic: &TopicName,
         listener: Option<&str>,

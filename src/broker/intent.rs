@@ -20,6 +20,8 @@ use crate::{
 #[serde(rename_all_fields = "camelCase")]
 pub enum Action {
     DeleteTopic,
+    /// Deletes the log of one partition, and leaves the topic.
+    DeletePartition,
     CreateSubscription {
         subscription: String,
         ledger_id: i64,
@@ -108,6 +110,14 @@ impl Broker {
     /// The topics that have an unfinished intent.
     pub(super) fn unsettled(&self) -> Vec<TopicName> {
         self.0.topics.lock().intents.keys().cloned().collect()
+    }
+
+    /// The partitions that unfinished intents add.
+    pub(super) fn partitions_to_come(&self) -> Vec<TopicName> {
+        let topics = self.0.topics.lock();
+        let adds = |(_, it): &(_, &Intent)| matches!(it.action, Action::AddPartitions { .. });
+        let additions = topics.intents.iter().filter(adds);
+        Vec::from_iter(additions.flat_map(|(topic, it)| it.logs(topic).unwrap_or_default()))
     }
 
     pub(super) fn is_being_deleted(&self, topic: &TopicName) -> bool {
@@ -213,7 +223,8 @@ impl Broker {
             Action::DeleteTopic if !log.is_persistent() => {
                 return self.delete_non_persistent(log).await;
             }
-            Action::DeleteTopic => {
+            Action::DeletePartition if !log.is_persistent() => return Ok(()),
+            Action::DeleteTopic | Action::DeletePartition => {
                 self.check_running()?;
                 return Ok(self.logs().delete(log).await?);
             }

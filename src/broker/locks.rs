@@ -14,6 +14,8 @@ pub enum Scope {
     Namespace(NamespaceName),
     /// The existence and kind of a topic, with all its partitions.
     Topic(TopicName),
+    /// The right to add to the topics of a namespace that has a limit on them.
+    Census(NamespaceName),
     /// The right to open one log.
     Log(TopicName),
 }
@@ -49,6 +51,16 @@ impl Locks {
         let (lock, _ticket) = self.queue(scope);
         let _guard = lock.write_owned().await;
         Held { _guard, _ticket }
+    }
+
+    /// The topics whose lock is held or awaited.
+    pub fn busy_topics(&self) -> Vec<TopicName> {
+        let table = self.0.lock();
+        let topics = table.keys().filter_map(|scope| match scope {
+            Scope::Topic(name) => Some(name.clone()),
+            _ => None,
+        });
+        topics.collect()
     }
 
     fn queue(&self, scope: Scope) -> (Arc<RwLock<()>>, Ticket) {

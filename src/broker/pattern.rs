@@ -20,16 +20,8 @@ impl TopicPattern {
                 "the pattern is longer than subscriptionPatternMaxLength, which is {limit}"
             )));
         }
-        let bare = ascii_classes(pattern);
-        let compile = |text: &str| {
-            let mut builder = RegexBuilder::new(text);
-            builder.size_limit(MAX_REGEX_BYTES);
-            builder.dfa_size_limit(MAX_REGEX_BYTES).build()
-        };
-        // Alone first, so that a stray bracket cannot pair with one of ours.
-        let whole = compile(&bare).and_then(|_| compile(&format!(r"\A(?:{bare})\z")));
         let refusal = |error| BrokerError::Invalid(format!("the pattern cannot be used: {error}"));
-        whole.map(Self).map_err(refusal)
+        whole_match(pattern).map(Self).map_err(refusal)
     }
 
     /// No pattern matches a system topic.
@@ -38,6 +30,18 @@ impl TopicPattern {
         let bare = format!("{}/{}", whole.namespace(), whole.local());
         !name.is_system() && self.0.is_match(&bare)
     }
+}
+
+/// Matches a whole text, as Java's `Pattern.matches` does.
+pub(super) fn whole_match(pattern: &str) -> Result<Regex, regex::Error> {
+    let bare = ascii_classes(pattern);
+    let compile = |text: &str| {
+        let mut builder = RegexBuilder::new(text);
+        builder.size_limit(MAX_REGEX_BYTES);
+        builder.dfa_size_limit(MAX_REGEX_BYTES).build()
+    };
+    // Alone first, so that a stray bracket cannot pair with one of ours.
+    compile(&bare).and_then(|_| compile(&format!(r"\A(?:{bare})\z")))
 }
 
 /// In Java and RE2 these escapes know only ASCII, and `\<` and `\>` are plain characters.

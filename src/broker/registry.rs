@@ -3,15 +3,18 @@
 //! A partition exists by its topic's count alone. Its log is created when it is first loaded. A
 //! non-persistent topic never has a log.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     Broker, BrokerError, MAX_PARTITIONS, Partitioned,
     catalog::{self, partitioned_path},
     intent::Intent,
+    lifecycle::for_all,
     listing::Channels,
     locks::{self, Scope},
     stats::TopicStats,
@@ -19,9 +22,9 @@ use super::{
     transient::Transient,
 };
 use crate::{
-    config::TopicType,
     ledger::Space,
     names::{NamespaceName, TopicName},
+    policy::AutoTopic,
 };
 
 /// How many partitions of one topic are worked on at once.
@@ -117,14 +120,12 @@ impl Broker {
     pub async fn partitions(&self, name: &TopicName, may_create: bool) -> Result<u32, BrokerError> {
         let name = name.clone();
         self.detach(|broker| async move {
-            let config = broker.config();
             {
                 let _hold = broker.share(&name).await?;
                 if let Some(kind) = broker.find(&name).await? {
                     return Ok(kind.partitions());
                 }
-                broker.check_auto_creation(&name, may_create)?;
-                if config.policies.allow_auto_topic_creation_type == TopicType::NonPartitioned {
+                if broker.auto_topic(&name, may_create).await? == AutoTopic::Plain {
                     broker.0.topics.lock().promise(&name);
                     return Ok(0);
                 }
@@ -133,8 +134,14 @@ impl Broker {
             if let Some(kind) = broker.find(&name).await? {
                 return Ok(kind.partitions());
             }
+            // The policy may have changed between the two holds.
+            let AutoTopic::Partitioned(partitions) = broker.auto_topic(&name, may_create).await?
+            else {
+                broker.0.topics.lock().promise(&name);
+                return Ok(0);
+            };
             let topic = Partitioned {
-                partitions: config.policies.default_num_partitions,
+                partitions,
                 ..Partitioned::default()
             };
             broker.store_partitioned(&name, &topic).await?;
@@ -144,7 +151,7 @@ impl Broker {
     }
 
     /// The loaded topic or partition. A missing one is created as a plain topic, if `may_create`
-    /// and the settings allow it.
+    /// and its namespace allows it.
     pub async fn topic(&self, name: &TopicName, may_create: bool) -> Result<Topic, BrokerError> {
         self.check_running()?;
         let open = {
@@ -164,16 +171,19 @@ impl Broker {
                 if let Some(kind) = broker.find(&name).await? {
                     return broker.load(&name, &kind).await;
                 }
+                // A refusal needs no sole hold, which would queue the topic's other clients.
+                broker.auto_topic(&name, may_create).await?;
             }
-            broker.check_auto_creation(&name, may_create)?;
             let _hold = broker.own(&name).await?;
-            let kind = broker.find(&name).await?;
-            match kind {
-                None if name.is_persistent() => broker.store_plain(&name).await?,
-                None => broker.add_transient(&name),
-                Some(_) => {}
+            if let Some(kind) = broker.find(&name).await? {
+                return broker.load(&name, &kind).await;
             }
-            broker.load(&name, &kind.unwrap_or(TopicKind::Plain)).await
+            broker.auto_topic(&name, may_create).await?;
+            match name.is_persistent() {
+                true => broker.store_plain(&name, BTreeMap::new()).await?,
+                false => broker.add_transient(&name).await?,
+            }
+            broker.load(&name, &TopicKind::Plain).await
         })
         .await
     }
@@ -183,12 +193,22 @@ impl Broker {
         &self,
         name: &TopicName,
     ) -> Result<(TopicKind, Vec<(TopicName, TopicStats)>), BrokerError> {
+        self.ask_each(name, |topic| async move { topic.stats().await })
+            .await
+    }
+
+    /// Asks each partition in order, or the topic itself, even if one refuses. Loads them.
+    pub async fn ask_each<T, F: Future<Output = Result<T, BrokerError>>>(
+        &self,
+        name: &TopicName,
+        ask: fn(Topic) -> F,
+    ) -> Result<(TopicKind, Vec<(TopicName, T)>), BrokerError> {
         let kind = self.kind(name).await?;
-        let asks = stream::iter(kind.logs(name)?).map(|log| async move {
-            let stats = self.topic(&log, false).await?.stats().await?;
-            Ok::<_, BrokerError>((log, stats))
+        let answers = for_all(kind.logs(name)?, |log| async move {
+            let answer = ask(self.topic(&log, false).await?).await?;
+            Ok::<_, BrokerError>((log, answer))
         });
-        Ok((kind, asks.buffered(FAN_OUT).try_collect().await?))
+        Ok((kind, answers.await.into_iter().collect::<Result<_, _>>()?))
     }
 
     pub async fn kind(&self, name: &TopicName) -> Result<TopicKind, BrokerError> {
@@ -207,12 +227,26 @@ impl Broker {
         Vec::from_iter(topics.loaded.clone())
     }
 
-    fn check_auto_creation(&self, name: &TopicName, may_create: bool) -> Result<(), BrokerError> {
+    /// What a missing topic becomes when a client asks for it.
+    async fn auto_topic(
+        &self,
+        name: &TopicName,
+        may_create: bool,
+    ) -> Result<AutoTopic, BrokerError> {
         self.check_domain(name)?;
-        let allowed = may_create
-            && self.config().policies.allow_auto_topic_creation
-            && name.as_partition().is_none();
-        allowed.then_some(()).ok_or_else(|| missing(name))
+        if !may_create || name.as_partition().is_some() {
+            return Err(missing(name));
+        }
+        let policy = self.resolve_policy(name).await?;
+        policy.auto_topic.ok_or_else(|| missing(name))
+    }
+
+    /// Refuses a persistent topic that neither exists nor would be created for a client.
+    pub async fn check_reachable(&self, name: &TopicName) -> Result<(), BrokerError> {
+        if name.is_persistent() && self.resolve_policy(name).await?.auto_topic.is_none() {
+            self.kind(name).await?;
+        }
+        Ok(())
     }
 
     /// Keeps a name from being created or deleted. No unfinished change blocks it on return.
@@ -309,19 +343,29 @@ impl Broker {
             return Ok(topic);
         }
         self.storage_open().await?;
-        if *kind == TopicKind::Partition
-            && name.is_persistent()
-            && !self.logs().exists(name).await?
-        {
-            self.logs().create(name).await?;
+        if *kind == TopicKind::Partition {
+            self.ensure_log(name).await?;
         }
         let policy = self.topic_policy(name).await?;
-        let topic = Topic::load(name.clone(), self.topic_context(), policy).await?;
+        let started = Instant::now();
+        let loaded = Topic::load(name.clone(), self.topic_context(), policy).await;
+        let failures = metrics::gauge!("pulsar_topic_load_failed_count", "metric" => "pulsar_topic_load_times");
+        let topic = loaded.inspect_err(|_| failures.increment(1))?;
+        metrics::histogram!("pulsar_topic_load_times")
+            .record(started.elapsed().as_secs_f64() * 1e3);
         let mut topics = self.0.topics.lock();
         // The sweeper could not tell this topic of a change during the load.
         topic.set_space_tight(self.space_is_tight());
         topics.loaded.insert(name.clone(), topic.clone());
         Ok(topic)
+    }
+
+    /// The caller holds the partition.
+    pub(super) async fn ensure_log(&self, partition: &TopicName) -> Result<(), BrokerError> {
+        if partition.is_persistent() && !self.logs().exists(partition).await? {
+            self.logs().create_with(partition, BTreeMap::new()).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn if_loaded(&self, name: &TopicName) -> Option<Topic> {

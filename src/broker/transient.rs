@@ -1,9 +1,13 @@
 //! Which plain non-persistent topics exist. One that was asked for has a record in the metadata
 //! store. One that was created by its first client is known in memory only, and goes when unused.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{Broker, BrokerError, catalog::FORMAT, lifecycle::for_all};
@@ -32,6 +36,13 @@ impl Transient {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    properties: BTreeMap<String, String>,
+}
+
 fn record_path(name: &TopicName) -> String {
     format!("{RECORDS}/{}", name.storage_name())
 }
@@ -47,17 +58,46 @@ impl Broker {
     }
 
     /// The caller owns the name and has found it free.
-    pub(super) fn add_transient(&self, name: &TopicName) {
+    pub(super) async fn add_transient(&self, name: &TopicName) -> Result<(), BrokerError> {
+        let _room = self.make_room(name, 1).await?;
         let mut topics = self.0.topics.lock();
         topics.promises.remove(name);
         topics.transient.unused.insert(name.clone(), false);
         topics.transient.added.notify_one();
+        Ok(())
     }
 
+    /// Gives a plain non-persistent topic a record, unless it has one. Without that it would end
+    /// unseen, and leave what is attached to it to the next of its name. The caller holds the topic.
     pub(super) async fn store_non_persistent(&self, name: &TopicName) -> Result<(), BrokerError> {
-        let (path, record) = (record_path(name), json!({ "format": FORMAT }));
-        self.0.catalog.write(&path, &record, Expect::Absent).await?;
+        let (format, properties) = (FORMAT, BTreeMap::new());
+        let record = Record { format, properties };
+        self.0.catalog.create(&record_path(name), &record).await?;
         Ok(())
+    }
+
+    /// The caller owns the topic.
+    pub(super) async fn write_non_persistent(
+        &self,
+        name: &TopicName,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), BrokerError> {
+        let (format, path) = (FORMAT, record_path(name));
+        let record = Record { format, properties };
+        self.0.catalog.write(&path, &record, Expect::Any).await?;
+        Ok(())
+    }
+
+    pub(super) async fn non_persistent_properties(
+        &self,
+        name: &TopicName,
+    ) -> Result<BTreeMap<String, String>, BrokerError> {
+        let record = self
+            .0
+            .catalog
+            .read_own::<Record>(&record_path(name))
+            .await?;
+        Ok(record.map(|(it, _)| it.properties).unwrap_or_default())
     }
 
     pub(super) async fn delete_non_persistent(&self, name: &TopicName) -> Result<(), BrokerError> {
@@ -73,7 +113,7 @@ impl Broker {
             return Ok(true);
         }
         let path = record_path(name);
-        let record = self.0.catalog.read_own::<serde_json::Value>(&path).await?;
+        let record = self.0.catalog.read_own::<Record>(&path).await?;
         Ok(record.is_some())
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::watch;
 
 use super::{
-    Extent, LedgerError, LedgerReader, LedgerSpec, LedgerWriter, Quorum, Space,
+    Description, Extent, LedgerError, LedgerReader, LedgerSpec, LedgerWriter, Quorum, Space,
     catalog::Catalog,
     metadata::{LedgerMetadata, Segment, State},
     pool::Pool,
@@ -67,7 +67,7 @@ impl LedgerClient {
             };
             if let Some(stored) = self.catalog.create(id, metadata).await? {
                 let (catalog, pool) = (self.catalog.clone(), self.pool.clone());
-                return Ok(LedgerWriter::new(catalog, pool, stored, kind));
+                return Ok(LedgerWriter::new(catalog, pool, stored, kind, spec.quorum));
             }
         }
     }
@@ -98,6 +98,14 @@ impl LedgerClient {
 
     pub async fn labels(&self, id: LedgerId) -> Result<BTreeMap<String, Vec<u8>>, LedgerError> {
         Ok(self.catalog.read(id).await?.metadata.labels.clone())
+    }
+
+    pub async fn describe(&self, id: LedgerId) -> Result<Description, LedgerError> {
+        Ok(Description::new(self.catalog.read(id).await?, &self.pool))
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.clock.now_ms()
     }
 
     /// Whether a ledger without priority could be created now. Does no I/O.

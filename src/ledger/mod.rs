@@ -6,6 +6,7 @@
 
 mod catalog;
 mod client;
+mod description;
 mod entry;
 mod metadata;
 mod pool;
@@ -22,6 +23,7 @@ mod writer;
 use std::collections::BTreeMap;
 
 pub use client::LedgerClient;
+pub use description::Description;
 pub use reader::LedgerReader;
 pub use registry::Registry;
 pub use writer::LedgerWriter;
@@ -65,7 +67,7 @@ pub enum LedgerError {
     #[error("ledger {0} is fenced")]
     Fenced(LedgerId),
     /// `full` says that disk space is what is lacking.
-    #[error("{needed} writable bookies are needed and {available} are available")]
+    #[error("the write quorum needs {needed} writable bookies, and there are {available}")]
     NotEnoughBookies {
         needed: usize,
         available: usize,

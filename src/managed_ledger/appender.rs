@@ -12,7 +12,7 @@ use super::{Entry, NewEntry, ledgers::MAX_ENTRIES_PER_LEDGER};
 use crate::{
     clock::Now,
     config::Config,
-    ledger::{Extent, LedgerError, LedgerWriter},
+    ledger::{Extent, LedgerError, LedgerWriter, Quorum},
     names::Position,
     protocol::Stamp,
 };
@@ -26,6 +26,8 @@ pub(super) struct Appender {
     /// `max_entries` counts from this moment on.
     mature: Instant,
     expires: Instant,
+    /// It ends for another reason than being full.
+    is_cut_short: bool,
     max_entries: i64,
     max_bytes: u64,
     entries: i64,
@@ -52,6 +54,7 @@ impl Appender {
                     .ledgers
                     .managed_ledger_max_ledger_rollover_time_minutes,
             ),
+            is_cut_short: false,
             max_entries: i64::from(config.ledgers.managed_ledger_max_entries_per_ledger),
             max_bytes: u64::from(config.ledgers.managed_ledger_max_size_per_ledger_mbytes) << 20,
             entries: 0,
@@ -64,6 +67,23 @@ impl Appender {
     /// Takes no more entries from now on.
     pub fn finish(&mut self, now: Instant) {
         self.expires = self.expires.min(now);
+    }
+
+    /// As `finish`, for a ledger that is not to count as filled.
+    pub fn cut_short(&mut self) {
+        (self.expires, self.is_cut_short) = (self.opened, true);
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
+    pub fn quorum(&self) -> Quorum {
+        self.writer.wanted()
+    }
+
+    pub fn unconfirmed(&self) -> usize {
+        self.unconfirmed.iter().map(Vec::len).sum()
     }
 
     pub fn opened(&self) -> Instant {

@@ -20,12 +20,24 @@ use crate::names::Position;
 /// What an entry costs beyond its bytes: its `Entry`, and its ledger header in the same buffer.
 const ENTRY_OVERHEAD_BYTES: usize = size_of::<Entry>() + 40;
 
+#[derive(Clone, Copy, Debug)]
+pub struct CacheStats {
+    pub bytes: usize,
+    pub inserted_entries: usize,
+    pub removed_entries: usize,
+    /// Runs that were dropped for want of room.
+    pub evictions: usize,
+}
+
 pub(super) struct CacheBudget {
     limit: usize,
     lifetime: Duration,
     used: AtomicUsize,
     /// Topics whose cache is not empty.
     holders: AtomicUsize,
+    inserted: AtomicUsize,
+    removed: AtomicUsize,
+    evictions: AtomicUsize,
 }
 
 impl CacheBudget {
@@ -35,6 +47,18 @@ impl CacheBudget {
             lifetime,
             used: AtomicUsize::new(0),
             holders: AtomicUsize::new(0),
+            inserted: AtomicUsize::new(0),
+            removed: AtomicUsize::new(0),
+            evictions: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn stats(&self) -> CacheStats {
+        CacheStats {
+            bytes: self.used(),
+            removed_entries: self.removed.load(Relaxed),
+            inserted_entries: self.inserted.load(Relaxed),
+            evictions: self.evictions.load(Relaxed),
         }
     }
 
@@ -109,6 +133,7 @@ impl Cache {
         self.next_serial += 1;
         self.bytes += run.bytes;
         self.budget.used.fetch_add(run.bytes, Relaxed);
+        self.budget.inserted.fetch_add(run.entries.len(), Relaxed);
         self.by_age.insert(run.serial, first);
         self.runs.insert(first, run);
     }
@@ -123,6 +148,9 @@ impl Cache {
         while let Some((first, run)) = self.oldest()
             && (run.expires <= now || self.budget.is_exceeded_by(self.bytes))
         {
+            if run.expires > now {
+                self.budget.evictions.fetch_add(1, Relaxed);
+            }
             self.remove(first);
         }
     }
@@ -143,6 +171,7 @@ impl Cache {
         self.by_age.remove(&run.serial);
         self.bytes -= run.bytes;
         self.budget.used.fetch_sub(run.bytes, Relaxed);
+        self.budget.removed.fetch_add(run.entries.len(), Relaxed);
         if self.runs.is_empty() {
             self.budget.holders.fetch_sub(1, Relaxed);
         }

@@ -37,6 +37,11 @@ impl NewEntry {
         Summary::read(&self.body).unwrap_or_default()
     }
 
+    /// Lets go of the buffer that it was read into, for an entry that has to wait.
+    pub fn unshare(&mut self) {
+        self.body = Bytes::copy_from_slice(&self.body);
+    }
+
     pub fn size(&self) -> usize {
         self.body.len()
     }

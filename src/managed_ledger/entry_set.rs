@@ -135,6 +135,24 @@ impl EntrySet {
         Some(at(first.ledger, end))
     }
 
+    /// The first and last member of each unbroken run, in order.
+    pub fn each_run(&self) -> impl Iterator<Item = (Position, Position)> {
+        self.0.iter().flat_map(|(&ledger, bitmap)| {
+            let mut members = bitmap.iter();
+            let runs = std::iter::from_fn(move || members.next_range());
+            runs.map(move |run| (at(ledger, *run.start()), at(ledger, *run.end())))
+        })
+    }
+
+    pub fn runs(&self) -> u64 {
+        self.each_run().count() as u64
+    }
+
+    /// About what `encode` would give.
+    pub fn encoded_bytes(&self) -> u64 {
+        self.0.values().map(|it| it.serialized_size() as u64).sum()
+    }
+
     #[inline]
     pub fn remove_until(&mut self, mark: Position) {
         while let Some(mut first) = self.0.first_entry().filter(|it| *it.key() <= mark.ledger) {
@@ -205,6 +223,9 @@ mod tests {
             assert_eq!(set.count_until(probe), until);
             assert_eq!(set.count_after(probe), model.len() as u64 - until);
         }
+        let starts = model.iter().filter(|it| !model.contains(&it.previous()));
+        let ends = model.iter().filter(|it| !model.contains(&it.next()));
+        assert!(set.each_run().eq(starts.copied().zip(ends.copied())));
         assert_eq!(EntrySet::decode(&set.encode()).unwrap(), set);
     }
 }

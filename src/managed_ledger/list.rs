@@ -30,6 +30,7 @@ struct Stored {
     version: Version,
     created: Created,
     unlisted: Vec<LedgerId>,
+    deleting: super::pending::UnderWay,
 }
 
 pub(super) struct List {
@@ -124,8 +125,13 @@ impl List {
         let (retired, unlisted) = (self.retired.take(), std::mem::take(&mut self.unlisted));
         self.storing_changes = self.changes;
         self.storing = Some(Box::pin(async move {
+            let pending = store.pending();
+            let close = |writer: LedgerWriter| async {
+                let _closing = pending.begin(&topic, super::LedgerOp::DataClose, 1);
+                writer.close().await
+            };
             let (closed, created) = tokio::join!(
-                OptionFuture::from(retired.map(LedgerWriter::close)),
+                OptionFuture::from(retired.map(close)),
                 OptionFuture::from(create.then(|| store.create_ledger(&topic, None))),
             );
             closed.transpose()?;
@@ -137,6 +143,7 @@ impl List {
             Ok(Stored {
                 version: version.await?,
                 created,
+                deleting: pending.begin(&topic, super::LedgerOp::DataDelete, unlisted.len()),
                 unlisted,
             })
         }));
@@ -157,8 +164,9 @@ impl List {
         let stored = outcome?;
         (self.version, self.stored_changes) = (stored.version, self.storing_changes);
         if !stored.unlisted.is_empty() {
+            let (deleted, deleting) = (store.clone().discard(stored.unlisted), stored.deleting);
             self.deletions
-                .push(store.clone().discard(stored.unlisted).boxed());
+                .push(deleted.map(|()| drop(deleting)).boxed());
         }
         Poll::Ready(Ok(stored.created))
     }

@@ -142,6 +142,10 @@ impl Shelf {
         self.under_way.len() > before
     }
 
+    pub fn is_reading(&self, first: Position) -> bool {
+        self.under_way.contains(&first)
+    }
+
     /// Ready when a read has ended, well or not.
     pub fn poll_read(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<()> {
         let Poll::Ready(Some((first, fetched))) = self.reads.poll_next_unpin(cx) else {

@@ -42,7 +42,7 @@ pub struct Consumed {
 }
 
 impl Consumed {
-    fn covers(&self, ledger: &Ledger, ledgers: &Ledgers) -> bool {
+    pub(super) fn covers(&self, ledger: &Ledger, ledgers: &Ledgers) -> bool {
         let passed = |mark: Position| {
             let next = ledgers.view().first_from(mark.next());
             mark >= ledger.last() || next.is_none_or(|next| next.ledger > ledger.id)

@@ -110,7 +110,7 @@ impl Scan {
 }
 
 /// The first entry of `numbers` that is late, given that all after it are too.
-async fn bisect<F: Future<Output = Result<Vec<Entry>, LogError>>>(
+pub(super) async fn bisect<F: Future<Output = Result<Vec<Entry>, LogError>>>(
     mut numbers: std::ops::Range<i64>,
     read: impl Fn(i64) -> F,
     is_late: impl Fn(&Entry) -> bool,

@@ -8,14 +8,15 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
     Cursor, LogError, ManagedLedger, Records, RetentionLimits,
     cache::{Cache, CacheBudget},
-    list,
-    proto::{ManagedCursorInfo, ManagedLedgerInfo},
+    list, properties,
+    proto::{ManagedCursorInfo, ManagedLedgerInfo, Property},
     reads::READ_BYTES,
 };
 use crate::{
@@ -41,10 +42,15 @@ struct Shared {
     ledgers: LedgerClient,
     cache: Arc<CacheBudget>,
     reads: Arc<Semaphore>,
+    pending: super::PendingOps,
 }
 
 #[derive(Clone)]
-pub struct LogStore(Arc<Shared>);
+pub struct LogStore {
+    shared: Arc<Shared>,
+    /// For new ledgers. A topic's log, cursors and checkpoint share one.
+    quorum: Arc<Mutex<Quorum>>,
+}
 
 impl LogStore {
     pub fn new(
@@ -64,33 +70,64 @@ impl LogStore {
         );
         let reads =
             Semaphore::new(config.ledgers.managed_ledger_max_reads_in_flight_size_in_mb as usize);
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             config,
             quorum,
             metadata,
             ledgers,
             cache: Arc::new(cache),
             reads: Arc::new(reads),
-        }))
+            pending: Default::default(),
+        });
+        let quorum = Arc::new(Mutex::new(quorum));
+        Self { shared, quorum }
+    }
+
+    /// The same store, with a quorum that one topic may change. `None` is the broker's own.
+    pub fn for_topic(&self, quorum: Option<Quorum>) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            quorum: Arc::new(Mutex::new(quorum.unwrap_or(self.shared.quorum))),
+        }
     }
 
     pub fn ledgers(&self) -> &LedgerClient {
-        &self.0.ledgers
+        &self.shared.ledgers
+    }
+
+    pub fn pending(&self) -> &super::PendingOps {
+        &self.shared.pending
+    }
+
+    pub fn cache_stats(&self) -> super::CacheStats {
+        self.shared.cache.stats()
     }
 
     /// Bytes held by the entry cache.
     pub fn cached_bytes(&self) -> usize {
-        self.0.cache.used()
+        self.shared.cache.used()
+    }
+
+    #[cfg(test)]
+    pub async fn create(&self, topic: &TopicName) -> Result<bool, LogError> {
+        self.create_with(topic, BTreeMap::new()).await
     }
 
     /// Creates an empty log with one metadata write. False if it exists already.
-    pub async fn create(&self, topic: &TopicName) -> Result<bool, LogError> {
-        let path = Self::log_path(topic);
-        match self
-            .metadata()
-            .put(&path, Bytes::new(), Expect::Absent)
-            .await
-        {
+    pub async fn create_with(
+        &self,
+        topic: &TopicName,
+        user_properties: BTreeMap<String, String>,
+    ) -> Result<bool, LogError> {
+        let now_ms = self.ledgers().now_ms().to_string();
+        let mut all = BTreeMap::from([(properties::CREATED.to_owned(), now_ms)]);
+        properties::set_user(&mut all, user_properties);
+        let info = ManagedLedgerInfo {
+            properties: Property::from_map(&all),
+            ..ManagedLedgerInfo::default()
+        };
+        let (path, data) = (Self::log_path(topic), info.encode_to_vec().into());
+        match self.metadata().put(&path, data, Expect::Absent).await {
             Ok(_) => Ok(true),
             Err(MetadataError::Conflict(_)) => Ok(false),
             Err(error) => Err(error.into()),
@@ -121,7 +158,7 @@ impl LogStore {
         let node = self.metadata().get(&path).await?;
         let node = node.ok_or_else(|| LogError::Missing(topic.clone()))?;
         let log = ManagedLedger::open(topic.clone(), self.clone(), node, retention).await?;
-        let names = self.decoded_children(&path, |name| SubscriptionName::parse(name).ok());
+        let names = self.cursor_names(topic);
         let load = async |name: SubscriptionName| {
             let cursor = Cursor::load(self.clone(), topic.clone(), name.clone()).await?;
             Ok::<_, LogError>((name, cursor))
@@ -129,6 +166,14 @@ impl LogStore {
         let loads = Vec::from_iter(names.await?.into_iter().map(&load));
         let cursors = stream::iter(loads).buffered(CONCURRENCY).try_collect();
         Ok((log, cursors.await?))
+    }
+
+    pub(super) async fn cursor_names(
+        &self,
+        topic: &TopicName,
+    ) -> Result<Vec<SubscriptionName>, LogError> {
+        let parse = |name: &str| SubscriptionName::parse(name).ok();
+        self.decoded_children(&Self::log_path(topic), parse).await
     }
 
     /// A topic's checkpoint, if it has one. See `Records::load`.
@@ -243,19 +288,23 @@ impl LogStore {
     }
 
     pub(super) fn config(&self) -> &Config {
-        &self.0.config
+        &self.shared.config
     }
 
     pub(super) fn quorum(&self) -> Quorum {
-        self.0.quorum
+        *self.quorum.lock()
+    }
+
+    pub(super) fn set_quorum(&self, quorum: Option<Quorum>) {
+        *self.quorum.lock() = quorum.unwrap_or(self.shared.quorum);
     }
 
     pub(super) fn metadata(&self) -> &dyn MetadataStore {
-        &*self.0.metadata
+        &*self.shared.metadata
     }
 
     pub(super) fn new_cache(&self) -> Cache {
-        Cache::new(self.0.cache.clone())
+        Cache::new(self.shared.cache.clone())
     }
 
     /// Waits for room for one read from a ledger whose entries are about this large.
@@ -265,7 +314,7 @@ impl LogStore {
             .ledgers
             .managed_ledger_max_reads_in_flight_size_in_mb;
         let permits = (entry_bytes.div_ceil(READ_BYTES) as u32).clamp(1, all);
-        let permit = self.0.reads.clone().acquire_many_owned(permits).await;
+        let permit = self.shared.reads.clone().acquire_many_owned(permits).await;
         permit.expect("the semaphore is never closed")
     }
 
@@ -311,6 +360,10 @@ impl LogStore {
             priority: cursor.is_some(),
             labels: labels.collect(),
         };
+        let op = cursor.map_or(super::LedgerOp::DataCreate, |_| {
+            super::LedgerOp::CursorCreate
+        });
+        let _creating = self.pending().begin(topic, op, 1);
         self.ledgers().create(spec).await
     }
 

@@ -2,7 +2,6 @@
 //! partitions.
 
 use axum::{Json, extract::State};
-use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::TOPIC;
@@ -14,13 +13,10 @@ use crate::{
         table::Routes,
     },
     broker::{
-        Broker, BrokerError,
+        Broker,
         topic::{CompactionStatus, Topic},
     },
-    names::TopicName,
 };
-
-const PARTITIONS_AT_ONCE: usize = 32;
 
 pub fn add(routes: &mut Routes) {
     routes
@@ -29,27 +25,16 @@ pub fn add(routes: &mut Routes) {
         .put(Need::TenantAdmin, start);
 }
 
-/// Asks every partition, even if one refuses.
-async fn ask_all<T, F: Future<Output = Result<T, BrokerError>>>(
-    broker: &Broker,
-    name: &TopicName,
-    ask: fn(Topic) -> F,
-) -> Result<Vec<T>, BrokerError> {
-    let logs = stream::iter(broker.kind(name).await?.logs(name)?);
-    let asks = logs.map(|log| async move { ask(broker.topic(&log, false).await?).await });
-    let answers: Vec<_> = asks.buffered(PARTITIONS_AT_ONCE).collect().await;
-    answers.into_iter().collect()
-}
-
 async fn start(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
-    ask_all(&broker, &name, |topic| async move { topic.compact().await }).await?;
+    let compact = |topic: Topic| async move { topic.compact().await };
+    broker.ask_each(&name, compact).await?;
     DONE
 }
 
 async fn status(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
     let ask = |topic: Topic| async move { topic.compaction_status().await };
-    let statuses = ask_all(&broker, &name, ask).await?;
-    let ranked = statuses.iter().map(|status| match status {
+    let (_, statuses) = broker.ask_each(&name, ask).await?;
+    let ranked = statuses.iter().map(|(_, status)| match status {
         CompactionStatus::Running => (0, "RUNNING", ""),
         CompactionStatus::Failed(cause) => (1, "ERROR", cause.as_str()),
         CompactionStatus::NotRun => (2, "NOT_RUN", ""),

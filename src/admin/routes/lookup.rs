@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     admin::{
-        error::Reply,
+        error::{Refusal, Reply},
         extract::{Options, TopicPath},
         permission::Need,
         table::Routes,
@@ -20,6 +20,18 @@ pub fn add(routes: &mut Routes) {
     routes
         .at("/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}")
         .get(Need::Lookup, lookup);
+    routes
+        .at("/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}/bundle")
+        .get(Need::ListTopics, bundle);
+}
+
+/// The clients take the body as it is, so it has no quotes.
+async fn bundle(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+) -> Result<String, Refusal> {
+    let bundles = broker.bundles(name.namespace()).await?;
+    Ok(bundles.of(&name).to_string())
 }
 
 async fn lookup(
@@ -36,9 +48,7 @@ async fn lookup(
         .filter(|name| !name.is_empty())
         .or(origin.listener.as_deref());
     let found = broker.lookup(&name, listener).await?;
-    if !broker.config().policies.allow_auto_topic_creation {
-        broker.kind(&name).await?;
-    }
+    broker.check_reachable(&name).await?;
     Ok(Json(json!({
         "brokerUrl": found.broker_url,
         "nativeUrl": found.broker_url,

@@ -1,12 +1,16 @@
-//! Unloading and terminating topics, and finding where one ends.
+//! Unloading, trimming, truncating, offloading and terminating topics, and finding where one ends.
 
-use axum::{Json, extract::State};
+use axum::{
+    Json,
+    extract::State,
+    http::{Method, StatusCode},
+};
 use serde_json::{Value, json};
 
 use super::{NAMESPACE, TOPIC};
 use crate::{
     admin::{
-        error::{DONE, Done, Reply},
+        error::{DONE, Done, Refusal, Reply},
         extract::{NamespacePath, TopicPath},
         permission::Need,
         table::Routes,
@@ -31,6 +35,20 @@ pub fn add(routes: &mut Routes) {
     routes
         .at(format!("{TOPIC}/terminate/partitions"))
         .post(Need::TenantAdmin, terminate_partitions);
+    routes
+        .at(format!("{TOPIC}/trim"))
+        .post(Need::TenantAdmin, trim);
+    routes
+        .at(format!("{TOPIC}/truncate"))
+        .delete(Need::TenantAdmin, truncate);
+    routes
+        .at(format!("{TOPIC}/offload"))
+        .get(Need::TenantAdmin, offload_status)
+        .refuse(
+            &[Method::PUT],
+            Need::TenantAdmin,
+            "offloading to tiered storage",
+        );
 }
 
 async fn unload_namespace(
@@ -44,6 +62,29 @@ async fn unload_namespace(
 async fn unload(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
     broker.unload_topic(name).await?;
     DONE
+}
+
+async fn trim(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
+    broker.trim_topic(&name).await?;
+    DONE
+}
+
+async fn truncate(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
+    broker.truncate_topic(name).await?;
+    DONE
+}
+
+async fn offload_status(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    if !name.is_persistent() {
+        let reason = format!("topic {name} stores nothing that could be offloaded");
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason));
+    }
+    broker.kind(&name).await?;
+    Ok(Json(json!({
+        "status": "NOT_RUN",
+        "lastError": "",
+        "firstUnoffloadedMessage": message_id(Position::EARLIEST, -1),
+    })))
 }
 
 fn partition_index(name: &TopicName) -> i64 {

@@ -19,7 +19,7 @@ use crate::{
         permission::Need,
         table::Routes,
     },
-    broker::{Broker, BrokerError, MAX_PARTITIONS, Partitioned, TopicKind},
+    broker::{Broker, BrokerError, Partitioned, PropertyChange, TopicKind},
     names::{Domain, TopicName},
 };
 
@@ -44,9 +44,20 @@ pub fn add(routes: &mut Routes) {
         .put(Need::TenantAdmin, create_partitioned)
         .post(Need::TenantAdmin, add_partitions)
         .delete(Need::TenantAdmin, delete_partitioned);
+    routes
+        .at(format!("{TOPIC}/createMissedPartitions"))
+        .post(Need::TenantAdmin, create_missed_partitions);
+    routes
+        .at(format!("{TOPIC}/properties"))
+        .get(Need::Lookup, properties)
+        .put(Need::TenantAdmin, update_properties)
+        .delete(Need::TenantAdmin, remove_property);
 }
 
 fn shown(mut topics: Vec<TopicName>, options: &Options) -> Reply<Vec<String>> {
+    if options.text("properties").is_some() {
+        return Err(Refusal::unsupported("listing topics by properties"));
+    }
     if !options.flag("includeSystemTopic")? {
         topics.retain(|name| !name.is_system());
     }
@@ -59,10 +70,12 @@ async fn list(
     NamespacePath(namespace): NamespacePath,
     options: Options,
 ) -> Reply<Vec<String>> {
-    if options.text("bundle").is_some() {
-        return Err(Refusal::unsupported("listing topics by bundle"));
+    let mut topics = broker.topics_in(&namespace, &[domain]).await?;
+    if let Some(range) = options.text("bundle") {
+        let bundle = broker.bundles(&namespace).await?.find(range)?;
+        topics.retain(|name| bundle.contains(name));
     }
-    shown(broker.topics_in(&namespace, &[domain]).await?, &options)
+    shown(topics, &options)
 }
 
 /// A namespace's `topics`.
@@ -100,10 +113,9 @@ async fn create(
     TopicPath(name): TopicPath,
     Body(properties): Body<BTreeMap<String, String>>,
 ) -> Done {
-    if properties.is_some_and(|properties| !properties.is_empty()) {
-        return Err(Refusal::unsupported("properties on a plain topic"));
-    }
-    broker.create_topic(name).await?;
+    broker
+        .create_plain(name, properties.unwrap_or_default())
+        .await?;
     DONE
 }
 
@@ -154,7 +166,13 @@ enum NewPartitioned {
 }
 
 impl Body<NewPartitioned> {
-    fn checked(self) -> Result<Partitioned, Refusal> {
+    /// `refusal` is the status for a count out of range.
+    fn checked(
+        self,
+        broker: &Broker,
+        name: &TopicName,
+        refusal: StatusCode,
+    ) -> Result<Partitioned, Refusal> {
         let (count, properties) = match self.required("the number of partitions")? {
             NewPartitioned::Count(count) => (count.try_into().ok(), None),
             NewPartitioned::Quoted(count) => (count.parse().ok(), None),
@@ -163,10 +181,9 @@ impl Body<NewPartitioned> {
                 properties,
             } => (partitions.try_into().ok(), properties),
         };
-        let Some(partitions @ 1..=MAX_PARTITIONS) = count else {
-            let reason = format!("the number of partitions must be from 1 to {MAX_PARTITIONS}");
-            return Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, reason));
-        };
+        let partitions = count.unwrap_or(0);
+        let checked = broker.check_partition_count(name, partitions);
+        checked.map_err(|error| Refusal::new(refusal, error.to_string()))?;
         Ok(Partitioned {
             partitions,
             properties: properties.unwrap_or_default(),
@@ -177,9 +194,26 @@ impl Body<NewPartitioned> {
 async fn create_partitioned(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
+    options: Options,
     body: Body<NewPartitioned>,
 ) -> Done {
-    broker.create_partitioned(name, body.checked()?).await?;
+    let may_exist = options.flag("createLocalTopicOnly")?;
+    let wanted = body.checked(&broker, &name, StatusCode::NOT_ACCEPTABLE)?;
+    let count = wanted.partitions;
+    match broker.create_partitioned(name.clone(), wanted).await {
+        // A cluster that passes a topic on to its peers sets the flag, and may do so twice.
+        Err(BrokerError::AlreadyExists(_))
+            if may_exist && broker.partitions(&name, false).await? == count => {}
+        outcome => outcome?,
+    }
+    DONE
+}
+
+async fn create_missed_partitions(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+) -> Done {
+    broker.create_missed_partitions(name).await?;
     DONE
 }
 
@@ -188,9 +222,14 @@ async fn add_partitions(
     TopicPath(name): TopicPath,
     body: Body<NewPartitioned>,
 ) -> Done {
-    let wanted = body.checked()?;
+    if let Some((topic, _)) = name.as_partition() {
+        let reason = format!("{name} is a partition: add partitions to {topic}");
+        return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, reason));
+    }
+    let wanted = body.checked(&broker, &name, StatusCode::UNPROCESSABLE_ENTITY)?;
     if !wanted.properties.is_empty() {
-        return Err(Refusal::unsupported("changing the properties of a topic"));
+        let reason = "give a number of partitions alone: properties have a route of their own";
+        return Err(Refusal::bad_request(reason));
     }
     match broker.add_partitions(name, wanted.partitions).await {
         Ok(()) => DONE,
@@ -208,5 +247,34 @@ async fn delete_partitioned(
 ) -> Done {
     let force = options.flag("force")?;
     broker.delete_topic(name, true, force).await?;
+    DONE
+}
+
+async fn properties(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+) -> Reply<BTreeMap<String, String>> {
+    Ok(Json(broker.topic_properties(&name).await?))
+}
+
+async fn update_properties(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    Body(properties): Body<BTreeMap<String, String>>,
+) -> Done {
+    let change = PropertyChange::Merge(properties.unwrap_or_default());
+    broker.change_topic_properties(name, change).await?;
+    DONE
+}
+
+async fn remove_property(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    options: Options,
+) -> Done {
+    let key = options.text("key");
+    let key = key.ok_or_else(|| Refusal::bad_request("name the property to remove in key"))?;
+    let change = PropertyChange::Remove(key.to_owned());
+    broker.change_topic_properties(name, change).await?;
     DONE
 }

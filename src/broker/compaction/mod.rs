@@ -34,12 +34,12 @@ const MAX_LANE_BYTES: usize = 1 << 30;
 /// The part of a frame's overhead that is left for the command and the stamp.
 const COMMAND_BYTES: usize = 2 << 10;
 
-/// Writes what survives of `entries` to `out`, in order.
+/// Writes what survives of `entries` to `out`, in order. Returns how many messages it left out.
 pub(super) async fn compact(
     entries: Scan,
     out: &mut CompactedWriter,
     config: &Config,
-) -> Result<(), BrokerError> {
+) -> Result<u64, BrokerError> {
     let _lane = FREE_LANES.acquire().await;
     let lane_bytes = ((config.messaging.compaction_memory_size_mb as usize) << 20) / LANES;
     let lane_bytes = lane_bytes.min(MAX_LANE_BYTES);
@@ -125,7 +125,7 @@ async fn run<E: Stored>(
     source: impl Source<E>,
     out: &mut impl Sink<E>,
     plan: Plan,
-) -> Result<(), BrokerError> {
+) -> Result<u64, BrokerError> {
     let unread = VecDeque::new();
     let mut place = Place { source, unread };
     let mut copier = Copier::new(Walk::new(plan.keep_keyless), plan.body_bytes);
@@ -166,7 +166,8 @@ async fn run<E: Stored>(
         }
         copier.leave();
     }
-    check(copier.walk())
+    check(copier.walk())?;
+    Ok(copier.left_out())
 }
 
 /// Decompressing and hashing would hold up the topics that share a worker thread.

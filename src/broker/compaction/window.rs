@@ -106,6 +106,7 @@ pub struct Copier {
     /// Surviving chunked messages that began in earlier windows.
     carried: BTreeSet<u64>,
     max_body_bytes: usize,
+    copied_messages: u64,
 }
 
 impl Copier {
@@ -115,7 +116,13 @@ impl Copier {
             window: Window::default(),
             carried: BTreeSet::new(),
             max_body_bytes,
+            copied_messages: 0,
         }
+    }
+
+    /// The messages so far that have not survived.
+    pub fn left_out(&self) -> u64 {
+        self.walk.next_number() - self.copied_messages
     }
 
     pub fn walk(&self) -> &Walk {
@@ -152,8 +159,13 @@ impl Copier {
         while !self.is_at_window_end()
             && let Some(entry) = page.pop_front()
         {
+            let next_number = self.walk.next_number();
             let body = match self.walk.step(&entry, |_| {}) {
-                Shape::Whole(number) if self.keeps(number) => None,
+                Shape::Whole(number) if self.keeps(number) => {
+                    // Later chunks have the number of the first.
+                    self.copied_messages += u64::from(number == next_number);
+                    None
+                }
                 Shape::Whole(_) | Shape::Dropped => continue,
                 Shape::Batch(first, content, batch) => {
                     let present = (0..)
@@ -166,6 +178,7 @@ impl Copier {
                     if indexes.is_empty() {
                         continue;
                     }
+                    self.copied_messages += indexes.len() as u64;
                     let refusal = |cause: &dyn std::fmt::Display| {
                         BrokerError::Storage(format!(
                             "cannot rebuild the batch at {}: {cause}",

@@ -161,6 +161,10 @@ async fn pass(seconds: u64) {
 }
 
 impl Broker {
+    pub async fn create_topic(&self, name: TopicName) -> Result<(), BrokerError> {
+        self.create_plain(name, Default::default()).await
+    }
+
     async fn add_partitioned(&self, topic: &str, partitions: u32) -> Result<(), BrokerError> {
         let partitioned = Partitioned {
             partitions,

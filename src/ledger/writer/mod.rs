@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use self::replication::{Effect, Replication};
 use super::{
-    Extent, LedgerError, LedgerReader,
+    Extent, LedgerError, LedgerReader, Quorum,
     catalog::{Catalog, Stored},
     entry,
     metadata::{LedgerMetadata, Segment, State},
@@ -43,6 +43,7 @@ pub struct LedgerWriter {
     reader: LedgerReader,
     key: MasterKey,
     kind: AddKind,
+    wanted: Quorum,
     replication: Replication,
     inbox: Arc<Mutex<Inbox>>,
     /// The write of a new ensemble. The mutex is never locked: it only makes the writer `Sync`.
@@ -53,7 +54,13 @@ pub struct LedgerWriter {
 }
 
 impl LedgerWriter {
-    pub(super) fn new(catalog: Catalog, pool: Arc<Pool>, stored: Stored, kind: AddKind) -> Self {
+    pub(super) fn new(
+        catalog: Catalog,
+        pool: Arc<Pool>,
+        stored: Stored,
+        kind: AddKind,
+        wanted: Quorum,
+    ) -> Self {
         let metadata = &stored.metadata;
         let ensemble = metadata.last_segment().ensemble.clone();
         Self {
@@ -68,11 +75,17 @@ impl LedgerWriter {
             pool,
             stored,
             kind,
+            wanted,
         }
     }
 
     pub fn id(&self) -> LedgerId {
         self.stored.id
+    }
+
+    /// The quorum that was asked for, before any shrinking of the ensemble.
+    pub fn wanted(&self) -> Quorum {
+        self.wanted
     }
 
     /// Reads confirmed entries, and follows ensemble changes.

@@ -60,6 +60,7 @@ pub struct Records {
     durable: SyncPoint,
     begun_position: Position,
     durable_position: Position,
+    ledger_end: Option<Position>,
     /// Storage lacks something that the recorded state does not count as a change.
     behind: bool,
     /// Someone waits for the next write.
@@ -76,6 +77,7 @@ impl Records {
     ) -> Self {
         let position = stored.unwrap_or(Position::EARLIEST);
         Self {
+            ledger_end: storage.end(),
             state: State::Idle(Box::new(storage)),
             properties,
             begun: SyncPoint::default(),
@@ -138,6 +140,11 @@ impl Records {
         self.durable_position.min(self.begun_position)
     }
 
+    /// The last durable entry of their ledger. `None` while the node alone holds them.
+    pub fn ledger_end(&self) -> Option<Position> {
+        self.ledger_end
+    }
+
     /// Notes the position that the loaded records came to, which may be past the node's.
     pub fn set_loaded_position(&mut self, position: Position) {
         (self.begun_position, self.durable_position) = (position, position);
@@ -167,6 +174,7 @@ impl Records {
                 return Poll::Pending;
             };
             let (storage, outcome) = ready!(write.poll_unpin(cx));
+            self.ledger_end = storage.end();
             self.state = State::Idle(storage);
             let Err(error) = outcome else {
                 (self.durable, self.failures) = (self.begun, 0);
@@ -189,6 +197,7 @@ impl Records {
                 if self.behind {
                     storage.start_over(&self.properties);
                 }
+                storage.follow_quorum();
                 let record = state.take_record(storage.needs_snapshot());
                 self.begun.0 += 1;
                 self.begun_position = record.position;

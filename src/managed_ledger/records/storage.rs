@@ -11,6 +11,7 @@ use prost::Message;
 use super::Record;
 use crate::{
     ledger::LedgerWriter,
+    managed_ledger::LedgerOp,
     managed_ledger::{
         LogError, LogStore,
         proto::{ManagedCursorInfo, Property},
@@ -42,6 +43,8 @@ pub(super) struct Storage {
     /// `None` after loading and after a failure: the next record then starts a new ledger.
     writer: Option<LedgerWriter>,
     snapshot_bytes: u64,
+    /// The last entry of the ledger that the node names.
+    last_entry: EntryId,
 }
 
 impl Storage {
@@ -58,6 +61,7 @@ impl Storage {
             version: None,
             writer: None,
             snapshot_bytes: 0,
+            last_entry: EntryId::NONE,
         }
     }
 
@@ -71,7 +75,7 @@ impl Storage {
         self.version = Some(node.version);
         self.info = ManagedCursorInfo::decode(node.data).map_err(|e| self.damaged(e))?;
         if let Some(ledger) = self.ledger() {
-            self.replay(ledger, apply).await?;
+            self.last_entry = self.replay(ledger, apply).await?;
         }
         let info = &self.info;
         Ok(Some(Position::new(
@@ -80,11 +84,13 @@ impl Storage {
         )))
     }
 
+    /// Returns the ledger's last entry.
     async fn replay(
         &self,
         ledger: LedgerId,
         mut apply: impl FnMut(Bytes) -> Result<(), String>,
-    ) -> Result<(), LogError> {
+    ) -> Result<EntryId, LogError> {
+        let _opening = (self.store.pending()).begin(&self.topic, LedgerOp::CursorOpen, 1);
         let (reader, extent) = self.store.ledgers().recover(ledger).await?;
         let (mut next, mut record, mut records) = (EntryId::FIRST, Vec::new(), 0);
         while next <= extent.last {
@@ -107,8 +113,18 @@ impl Storage {
         }
         match records {
             0 => Err(self.damaged(format!("ledger {ledger} has lost its snapshot"))),
-            _ => Ok(()),
+            _ => Ok(extent.last),
         }
+    }
+
+    /// The last entry of its ledger, if it has one.
+    pub fn end(&self) -> Option<Position> {
+        Some(Position::new(self.ledger()?.0, self.last_entry.0))
+    }
+
+    /// Makes the next record a snapshot in a new ledger, if the topic's quorum has changed.
+    pub fn follow_quorum(&mut self) {
+        (self.writer).take_if(|writer| writer.wanted() != self.store.quorum());
     }
 
     pub fn properties(&self) -> BTreeMap<String, String> {
@@ -139,6 +155,7 @@ impl Storage {
             && let Some(mut writer) = self.writer.take()
         {
             append(&mut writer, &record.bytes).await?;
+            self.last_entry = writer.confirmed().last;
             self.writer = Some(writer);
             return Ok(());
         }
@@ -150,14 +167,15 @@ impl Storage {
             .create_ledger(&self.topic, Some(&self.node))
             .await?;
         if let Err(error) = append(&mut writer, &record.bytes).await {
-            self.store.clone().discard(vec![writer.id()]).await;
+            self.discard(Some(writer.id())).await;
             return Err(error);
         }
         let replaced = self.ledger();
         self.point_to(writer.id().0, record.position).await?;
+        self.last_entry = writer.confirmed().last;
         self.snapshot_bytes = writer.confirmed().bytes;
         self.writer = Some(writer);
-        self.store.clone().discard(Vec::from_iter(replaced)).await;
+        self.discard(replaced).await;
         Ok(())
     }
 
@@ -178,6 +196,7 @@ impl Storage {
     /// Closes the ledger, which spares the next owner a recovery.
     pub async fn close(self) -> Result<(), LogError> {
         if let Some(writer) = self.writer {
+            let _closing = (self.store.pending()).begin(&self.topic, LedgerOp::CursorClose, 1);
             writer.close().await?;
         }
         Ok(())
@@ -189,9 +208,17 @@ impl Storage {
             Ok(()) | Err(MetadataError::NotFound(_)) => {}
             Err(error) => return Err(error.into()),
         }
-        let ledger = Vec::from_iter(self.ledger());
-        self.store.discard(ledger).await;
+        self.discard(self.ledger()).await;
         Ok(())
+    }
+
+    fn discard(&self, ledger: Option<LedgerId>) -> impl Future<Output = ()> + use<> {
+        let (store, ledgers) = (self.store.clone(), Vec::from_iter(ledger));
+        let deleting = (store.pending()).begin(&self.topic, LedgerOp::CursorDelete, ledgers.len());
+        async move {
+            store.discard(ledgers).await;
+            drop(deleting);
+        }
     }
 
     fn ledger(&self) -> Option<LedgerId> {

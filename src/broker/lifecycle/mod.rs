@@ -1,14 +1,18 @@
 //! Creating and deleting topics and subscriptions. A name has one kind, whoever races for it, and
 //! a refused request changes nothing.
 
+mod limits;
+
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
+pub use limits::MAX_PARTITIONS;
 
 use super::{
     Broker, BrokerError, Partitioned, TopicKind,
     catalog::partitioned_path,
     intent::Action,
+    operations::check_properties,
     registry::{FAN_OUT, missing, whole_topic},
     stats::SubscriptionStats,
     topic::Topic,
@@ -17,8 +21,6 @@ use crate::{
     metadata::Expect,
     names::{Position, SubscriptionName, TopicName},
 };
-
-pub const MAX_PARTITIONS: u32 = 10_000;
 
 fn taken(name: &TopicName, kind: &TopicKind) -> BrokerError {
     BrokerError::AlreadyExists(match kind {
@@ -31,14 +33,6 @@ fn reserved(name: &TopicName) -> BrokerError {
     BrokerError::Invalid(format!(
         "topic {name} cannot be created: names that end in -partition-N are for partitions"
     ))
-}
-
-pub(super) fn check_count(partitions: u32) -> Result<(), BrokerError> {
-    if !(1..=MAX_PARTITIONS).contains(&partitions) {
-        let limit = format!("a topic has from 1 to {MAX_PARTITIONS} partitions");
-        return Err(BrokerError::Invalid(limit));
-    }
-    Ok(())
 }
 
 pub(super) fn no_subscription(topic: &TopicName, name: &SubscriptionName) -> BrokerError {
@@ -56,13 +50,18 @@ pub(super) async fn for_all<I, T, F: Future<Output = T>>(
 }
 
 impl Broker {
-    pub async fn create_topic(&self, name: TopicName) -> Result<(), BrokerError> {
+    pub async fn create_plain(
+        &self,
+        name: TopicName,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), BrokerError> {
+        check_properties(&properties)?;
         self.detach(|broker| async move {
             let _hold = broker.own(&name).await?;
             match broker.find(&name).await? {
                 Some(kind) => Err(taken(&name, &kind)),
                 None if name.as_partition().is_some() => Err(reserved(&name)),
-                None => broker.store_plain(&name).await,
+                None => broker.store_plain(&name, properties).await,
             }
         })
         .await
@@ -76,7 +75,8 @@ impl Broker {
         if name.as_partition().is_some() {
             return Err(reserved(&name));
         }
-        check_count(topic.partitions)?;
+        self.check_partition_count(&name, topic.partitions)?;
+        check_properties(&topic.properties)?;
         self.detach(|broker| async move {
             let mut hold = broker.own(&name).await?;
             // A client that was just told "not partitioned" is about to open the plain topic, and
@@ -98,14 +98,19 @@ impl Broker {
     }
 
     /// The caller owns the name and has found it free.
-    pub(super) async fn store_plain(&self, name: &TopicName) -> Result<(), BrokerError> {
+    pub(super) async fn store_plain(
+        &self,
+        name: &TopicName,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), BrokerError> {
         self.check_domain(name)?;
+        let _room = self.make_room(name, 1).await?;
         if name.is_persistent() {
-            let created = self.logs().create(name).await;
+            let created = self.logs().create_with(name, properties).await;
             self.announce(name);
             created?;
         } else {
-            self.store_non_persistent(name).await?;
+            self.write_non_persistent(name, properties).await?;
         }
         self.0.topics.lock().promises.remove(name);
         self.note_use(name);
@@ -119,8 +124,10 @@ impl Broker {
         topic: &Partitioned,
     ) -> Result<(), BrokerError> {
         self.check_domain(name)?;
+        self.check_partition_count(name, topic.partitions)?;
         // The last partition has the longest name.
         name.partition(topic.partitions - 1)?;
+        let _room = self.make_room(name, topic.partitions).await?;
         let path = partitioned_path(name);
         let written = self.0.catalog.write(&path, topic, Expect::Absent).await;
         self.announce(name);
@@ -145,13 +152,14 @@ impl Broker {
             let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
             let remedy = match (&kind, partitioned) {
                 (TopicKind::Plain, false) | (TopicKind::Partitioned(_), true) => None,
+                (TopicKind::Partition, false) => {
+                    return broker.delete_partition(&name, force).await;
+                }
                 (TopicKind::Plain, true) => Some("is not partitioned: delete it as a plain topic"),
                 (TopicKind::Partitioned(_), false) => {
                     Some("has partitions: delete it as a partitioned topic")
                 }
-                (TopicKind::Partition, _) => {
-                    Some("is a partition: delete the partitioned topic as a whole")
-                }
+                (TopicKind::Partition, true) => Some("is a partition: delete it as a plain topic"),
             };
             if let Some(remedy) = remedy {
                 return Err(BrokerError::WrongKind(format!("topic {name} {remedy}")));
@@ -162,6 +170,34 @@ impl Broker {
             let unloaded = for_all(logs.clone(), unload).await;
             unloaded.into_iter().collect::<Result<(), _>>()?;
             broker.commit(&whole, Action::DeleteTopic, &logs).await
+        })
+        .await
+    }
+
+    /// It still counts as one of the topic's, and its next use finds it empty. The caller owns it.
+    async fn delete_partition(&self, name: &TopicName, force: bool) -> Result<(), BrokerError> {
+        let whole = whole_topic(name);
+        self.roll_forward(&whole).await?;
+        self.unload(name, force).await?;
+        (self.commit(&whole, Action::DeletePartition, std::slice::from_ref(name))).await
+    }
+
+    /// Gives each partition its log, which it otherwise gets at its first use.
+    pub async fn create_missed_partitions(&self, name: TopicName) -> Result<(), BrokerError> {
+        self.detach(|broker| async move {
+            let _hold = broker.own_unsettled(&name).await?;
+            let kind = broker.find(&name).await?;
+            let Some(kind @ TopicKind::Partitioned(_)) = kind else {
+                let reason = format!("partitioned topic {name} not found");
+                return Err(BrokerError::NotFound(reason));
+            };
+            broker.roll_forward(&name).await?;
+            let broker = &broker;
+            let create = |log| async move { broker.ensure_log(&log).await };
+            for_all(kind.logs(&name)?, create)
+                .await
+                .into_iter()
+                .collect()
         })
         .await
     }

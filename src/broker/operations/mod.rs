@@ -1,14 +1,18 @@
 //! What an operator does to an existing topic, plain or with all its partitions.
 
+mod properties;
+
 use std::collections::BTreeMap;
 
+pub use properties::PropertyChange;
+pub(super) use properties::check_properties;
 use serde_json::{Map, Value};
 
 use super::{
     Broker, BrokerError,
     catalog::partitioned_path,
     intent::Action,
-    lifecycle::{check_count, for_all, no_subscription},
+    lifecycle::{for_all, no_subscription},
     registry::{TopicKind, missing},
     topic::Topic,
 };
@@ -20,17 +24,25 @@ use crate::{
 
 type Properties = BTreeMap<String, String>;
 
-fn check_persistent(name: &TopicName, what: &str) -> Result<(), BrokerError> {
+pub(super) fn check_persistent(name: &TopicName, what: &str) -> Result<(), BrokerError> {
     let refusal =
         || BrokerError::NotAllowed(format!("{what} needs a persistent topic, not {name}"));
     name.is_persistent().then_some(()).ok_or_else(refusal)
+}
+
+fn check_terminable(name: &TopicName) -> Result<(), BrokerError> {
+    if name.is_system() {
+        let reason = format!("system topic {name} cannot be terminated");
+        return Err(BrokerError::NotAllowed(reason));
+    }
+    check_persistent(name, "terminating")
 }
 
 impl Broker {
     /// Raises the number of partitions to `count`. No client reaches a new partition before it has
     /// every durable subscription of the others, starting at its first entry.
     pub async fn add_partitions(&self, name: TopicName, count: u32) -> Result<(), BrokerError> {
-        check_count(count)?;
+        self.check_partition_count(&name, count)?;
         self.detach(|broker| async move {
             let _hold = broker.own_unsettled(&name).await?;
             let existing = broker.load_partitions(&name).await?;
@@ -44,6 +56,7 @@ impl Broker {
             if added.is_empty() {
                 return Ok(());
             }
+            let _room = broker.make_room(&name, count - before).await?;
             let mut subscriptions = BTreeMap::new();
             for (_, topic) in existing {
                 let found = topic.stats().await?.subscriptions.into_iter();
@@ -66,10 +79,21 @@ impl Broker {
         name: &TopicName,
         count: u32,
     ) -> Result<(), BrokerError> {
+        self.amend_partitioned(name, "partitions", count.into())
+            .await
+    }
+
+    /// Sets one key of a partitioned topic's record, and keeps the others. The caller owns the topic.
+    async fn amend_partitioned(
+        &self,
+        name: &TopicName,
+        key: &str,
+        value: Value,
+    ) -> Result<(), BrokerError> {
         let (catalog, path) = (&self.0.catalog, partitioned_path(name));
         let stored = catalog.read::<Map<String, Value>>(&path).await?;
         let (mut record, version) = stored.ok_or_else(|| missing(name))?;
-        if record.insert("partitions".into(), count.into()) != Some(count.into()) {
+        if record.insert(key.into(), value.clone()) != Some(value) {
             (catalog.write(&path, &record, Expect::Version(version))).await?;
         }
         Ok(())
@@ -118,7 +142,7 @@ impl Broker {
     }
 
     /// A plain topic or one partition, for something that has no meaning across partitions.
-    async fn single(&self, name: &TopicName, what: &str) -> Result<Topic, BrokerError> {
+    pub(super) async fn single(&self, name: &TopicName, what: &str) -> Result<Topic, BrokerError> {
         check_persistent(name, what)?;
         if self.partitions(name, false).await? > 0 {
             let reason = format!("{what} needs one partition, and topic {name} stands for all");
@@ -127,13 +151,40 @@ impl Broker {
         self.topic(name, false).await
     }
 
+    /// A plain topic or one partition. Pulsar does not find a partitioned topic when it wants one.
+    pub async fn undivided(&self, name: &TopicName) -> Result<Topic, BrokerError> {
+        if self.partitions(name, false).await? > 0 {
+            let reason = format!("topic {name} has partitions: ask for one of them");
+            return Err(BrokerError::NotFound(reason));
+        }
+        self.topic(name, false).await
+    }
+
     pub async fn last_entry(&self, name: &TopicName) -> Result<Option<Entry>, BrokerError> {
-        let topic = self.single(name, "the last message id").await?;
-        topic.last_entry().await
+        check_persistent(name, "the last message id")?;
+        self.undivided(name).await?.last_entry().await
+    }
+
+    /// This has no intent: carried out later, it would drop entries that came meanwhile.
+    pub async fn truncate_topic(&self, name: TopicName) -> Result<(), BrokerError> {
+        if !name.is_persistent() {
+            let reason = format!("topic {name} stores nothing, and cannot be truncated");
+            return Err(BrokerError::Invalid(reason));
+        }
+        let truncate = |topic: Topic| async move { topic.truncate().await };
+        (self.detach(move |broker| async move { broker.ask_each(&name, truncate).await.map(drop) }))
+            .await
+    }
+
+    pub async fn trim_topic(&self, name: &TopicName) -> Result<(), BrokerError> {
+        check_persistent(name, "trimming")?;
+        let trim = |topic: Topic| async move { topic.trim_now().await };
+        self.ask_each(name, trim).await.map(drop)
     }
 
     /// Returns the position of the last entry.
     pub async fn terminate(&self, name: &TopicName) -> Result<Position, BrokerError> {
+        check_terminable(name)?;
         self.single(name, "terminating").await?.terminate().await
     }
 
@@ -142,7 +193,7 @@ impl Broker {
         &self,
         name: TopicName,
     ) -> Result<Vec<Position>, BrokerError> {
-        check_persistent(&name, "terminating")?;
+        check_terminable(&name)?;
         if self.partitions(&name, false).await? == 0 {
             let reason = format!("topic {name} is not partitioned: terminate it as a plain topic");
             return Err(BrokerError::NotAllowed(reason));

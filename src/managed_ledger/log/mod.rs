@@ -1,6 +1,8 @@
 //! One open managed ledger: it orders a topic's appends, rollovers and trims. Entries are confirmed in
 //! the order in which they were appended.
 
+mod operating;
+
 use std::{
     collections::VecDeque,
     sync::Arc,
@@ -8,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+pub use operating::{LedgerSize, LogReport, LogState};
 use tokio::time::Instant;
 
 use super::{
@@ -17,6 +20,7 @@ use super::{
     compacted,
     ledgers::Ledger,
     list::List,
+    properties,
     reads::{Shelf, Source, read_range},
     retention::Retention,
 };
@@ -27,8 +31,6 @@ use crate::{
     names::{LedgerId, Position, TopicName},
 };
 
-/// Pulsar's key for the index of the last message, which outlives the trimming of that message.
-const INDEX_KEY: &str = "index";
 /// Ledgers in a row that may fail before they confirm anything, before the sends fail instead.
 const MAX_BARREN_LEDGERS: u32 = 3;
 /// A ledger that rolls over early to give space back does so at this age.
@@ -55,6 +57,10 @@ pub struct ManagedLedger {
     list: List,
     /// The index in the topic of the message after the last confirmed one.
     next_index: u64,
+    /// Entries confirmed since the log was opened.
+    entries_added: u64,
+    /// When a ledger last could not be created.
+    creation_failed_ms: Option<u64>,
     /// Appended, and waiting for a ledger with room.
     queue: VecDeque<NewEntry>,
     paused: bool,
@@ -73,6 +79,8 @@ impl ManagedLedger {
             ledgers: Ledgers::default(),
             list: List::empty(Version(0)),
             next_index: 0,
+            entries_added: 0,
+            creation_failed_ms: None,
             queue: VecDeque::new(),
             paused: false,
             appender: None,
@@ -95,9 +103,9 @@ impl ManagedLedger {
     ) -> Result<Self, LogError> {
         let mut log = Self::in_memory(topic, store, limits);
         (log.list, log.ledgers) = List::decode(&log.topic, node)?;
-        let last_index = log
-            .property(INDEX_KEY)
-            .and_then(|it| it.parse::<u64>().ok());
+        let last_index = properties::number(&log.list.properties, properties::INDEX);
+        let written_ms = properties::number(&log.list.properties, properties::WRITTEN);
+        log.ledgers.written_ms = written_ms.unwrap_or(log.ledgers.written_ms);
         log.next_index = last_index.map_or(0, |index| index.saturating_add(1));
         if let Some(property) = log.property(compacted::PROPERTY) {
             let compacted = Compacted::open(&log.store, property).await?;
@@ -116,7 +124,9 @@ impl ManagedLedger {
         else {
             return Ok(());
         };
+        let opening = (self.store.pending()).begin(&self.topic, super::LedgerOp::DataOpen, 1);
         let (reader, extent) = self.store.ledgers().recover(open.id).await?;
+        drop(opening);
         open.reader.get_or_init(async || reader).await;
         let mut written_ms = self.ledgers.written_ms;
         if extent.last.0 >= 0 {
@@ -291,7 +301,10 @@ impl ManagedLedger {
                 match outcome {
                     Ok(None) => {}
                     Ok(Some(Ok(writer))) => self.start_appender(writer, now),
-                    Ok(Some(Err(error))) => return Poll::Ready(self.reject(error)),
+                    Ok(Some(Err(error))) => {
+                        self.creation_failed_ms = Some(now.ms);
+                        return Poll::Ready(self.reject(error));
+                    }
                     Err(error) => return Poll::Ready(LogEvent::Broken(error)),
                 }
             }
@@ -326,6 +339,7 @@ impl ManagedLedger {
             .map(place);
         self.shelf.cache.insert(entries.collect(), now.instant);
         self.next_index += count as u64;
+        self.entries_added += count as u64;
         (ledger.entries, ledger.closed_ms) = (count as i64, Some(now.ms));
         let first = ledger.position(0);
         self.ledgers.push(ledger);
@@ -337,6 +351,8 @@ impl ManagedLedger {
             .push(Ledger::open(writer.id(), Some(writer.reader())));
         let config = self.store.config();
         self.appender = Some(Appender::new(writer, self.next_index, config, now.instant));
+        // The quorum may have changed while the ledger was being created.
+        self.follow_quorum();
     }
 
     fn poll_appender(&mut self, cx: &mut Context<'_>, now: Now) -> Option<LogEvent> {
@@ -358,6 +374,7 @@ impl ManagedLedger {
                 let open = self.ledgers.newest()?;
                 let first = open.position(open.entries);
                 self.ledgers.extend(extent, now.ms);
+                self.entries_added += count as u64;
                 self.barren_ledgers = 0;
                 Some(LogEvent::Confirmed { first, count })
             }
@@ -371,7 +388,9 @@ impl ManagedLedger {
             Poll::Pending if appender.has_unconfirmed() => None,
             Poll::Pending => {
                 if appender.is_full(now.instant) {
-                    self.retention.note_filled(self.ledgers.newest()?.id);
+                    if !appender.is_cut_short() {
+                        self.retention.note_filled(self.ledgers.newest()?.id);
+                    }
                     self.retire_appender();
                 }
                 self.queue.shrink_to(IDLE_QUEUE_CAPACITY);
@@ -394,11 +413,16 @@ impl ManagedLedger {
     }
 
     fn begin_storing(&mut self, create: bool) {
-        if let Some(index) = self.next_index.checked_sub(1) {
-            self.list
-                .properties
-                .insert(INDEX_KEY.to_owned(), index.to_string());
-        }
+        let numbers = [
+            (properties::INDEX, self.next_index.checked_sub(1)),
+            (
+                properties::WRITTEN,
+                Some(self.ledgers.written_ms).filter(|&ms| ms > 0),
+            ),
+            (properties::MODIFIED, Some(self.store.ledgers().now_ms())),
+        ];
+        let known = |(key, number): (&str, Option<u64>)| Some((key.into(), number?.to_string()));
+        (self.list.properties).extend(numbers.into_iter().filter_map(known));
         self.list
             .begin_storing(&self.store, &self.topic, &self.ledgers, create);
     }

@@ -1,0 +1,58 @@
+//! How many topics a namespace may have, and how many partitions a topic.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    broker::{
+        Broker, BrokerError,
+        locks::{Exclusive, Scope},
+    },
+    names::TopicName,
+};
+
+pub const MAX_PARTITIONS: u32 = 10_000;
+
+impl Broker {
+    pub fn check_partition_count(&self, name: &TopicName, count: u32) -> Result<(), BrokerError> {
+        let set = Some(self.config().policies.max_partitions).filter(|_| !name.is_system());
+        let (most, cause) = match set {
+            Some(most @ 1..MAX_PARTITIONS) => (most, ", by maxNumPartitionsPerPartitionedTopic"),
+            _ => (MAX_PARTITIONS, ""),
+        };
+        if !(1..=most).contains(&count) {
+            let limit = format!("a topic has from 1 to {most} partitions{cause}");
+            return Err(BrokerError::Invalid(limit));
+        }
+        Ok(())
+    }
+
+    /// Refuses if `more` topics or partitions would take the namespace past its limit. The room is
+    /// the caller's for as long as it keeps the result. The caller owns `name`.
+    pub(in crate::broker) async fn make_room(
+        &self,
+        name: &TopicName,
+        more: u32,
+    ) -> Result<Option<Exclusive>, BrokerError> {
+        if name.is_system() {
+            return Ok(None);
+        }
+        let Some(limit) = self.resolve_policy(name).await?.limits.topics_in_namespace else {
+            return Ok(None);
+        };
+        let (namespace, domain) = (name.namespace(), name.domain());
+        let scope = Scope::Census(namespace.clone());
+        let census = self.0.locks.exclusive(scope).await;
+        // Read first, so that partitions that are added meanwhile are seen by one or the other.
+        let mut topics = BTreeSet::from_iter(self.partitions_to_come());
+        topics.retain(|it| it.namespace() == namespace && it.domain() == domain);
+        topics.extend(self.topics_in(namespace, &[domain]).await?);
+        let count = topics.iter().filter(|it| !it.is_system()).count();
+        if count + more as usize > limit as usize {
+            return Err(BrokerError::Invalid(format!(
+                "maxTopicsPerNamespace allows {namespace} {limit} topics and partitions: \
+                 it has {count}, and {name} would add {more}"
+            )));
+        }
+        Ok(Some(census))
+    }
+}
