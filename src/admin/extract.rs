@@ -6,15 +6,15 @@
 use std::str::FromStr;
 
 use axum::{
-    body::to_bytes,
+    body::Bytes,
     extract::{FromRequest, FromRequestParts, Query, Request},
-    http::{StatusCode, request::Parts},
+    http::request::Parts,
 };
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
 
-use super::{error::Refusal, server::READ_TIME, table::Pattern};
+pub use super::limits::read_body;
+use super::{error::Refusal, table::Pattern};
 use crate::names::{Domain, NamespaceName, SubscriptionName, TopicName, form_decode};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
@@ -161,6 +161,17 @@ impl<S: Sync> FromRequestParts<S> for Options {
     }
 }
 
+/// A body as it was sent.
+pub struct RawBody(pub Bytes);
+
+impl<S: Sync> FromRequest<S> for RawBody {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        read_body(request, MAX_BODY_BYTES).await.map(Self)
+    }
+}
+
 /// A JSON body, whatever its content type says. `None` if it is empty, `null` or `""`, which is
 /// how Java and Go send nothing.
 pub struct Body<T>(pub Option<T>);
@@ -175,17 +186,8 @@ impl<T> Body<T> {
 impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let read = timeout(READ_TIME, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
-        let bytes = read
-            .map_err(|_| {
-                let reason = format!("the body took over {} s", READ_TIME.as_secs());
-                Refusal::new(StatusCode::REQUEST_TIMEOUT, reason)
-            })?
-            .map_err(|error| {
-                let reason = format!("cannot read a body of up to {MAX_BODY_BYTES} bytes: {error}");
-                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
-            })?;
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let RawBody(bytes) = RawBody::from_request(request, state).await?;
         if matches!(bytes.trim_ascii(), b"" | b"\"\"") {
             return Ok(Self(None));
         }

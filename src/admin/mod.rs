@@ -1,12 +1,16 @@
 //! Pulsar's admin REST API, HTTP lookup and the metrics page. Routes turn requests into broker
 //! calls and hold no rules of their own. A route or policy that we lack is refused by name.
 
+mod browser;
 mod error;
 mod extract;
 mod guard;
 mod legacy;
+mod limits;
 mod metrics;
 mod permission;
+#[cfg(test)]
+mod reference;
 mod routes;
 mod server;
 mod stats;
@@ -28,15 +32,17 @@ pub async fn serve(
     metrics: Metrics,
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
-    let mut routes = routes::all();
-    metrics.clone().add_routes(&mut routes);
     let guard = guard::Guard {
-        routes,
+        routes: all_routes(metrics),
+        limits: limits::Limits::new(&broker.config()),
         broker,
         authenticator,
     };
-    tokio::select! {
-        () = server::run(entrances, Arc::new(guard), stop) => {}
-        () = metrics.keep_up() => {}
-    }
+    server::run(entrances, Arc::new(guard), stop).await;
+}
+
+fn all_routes(metrics: Metrics) -> table::Routes {
+    let mut routes = routes::all();
+    metrics.add_routes(&mut routes);
+    routes
 }

@@ -24,7 +24,11 @@ pub enum Need {
     Consume,
     Inspect,
     ListTopics,
+    /// `consume`, granted on the whole namespace.
+    ConsumeNamespace,
     TenantAdmin,
+    /// Of the tenant that the body names. Only the handler can check that, and it has to.
+    NamedTenantAdmin,
     SuperUser,
 }
 
@@ -40,7 +44,7 @@ pub async fn check(
     }
     let (tenant, namespace, topic, subscription);
     let access = match need {
-        Need::Nothing | Need::Scrape | Need::AnyRole => return Ok(()),
+        Need::Nothing | Need::Scrape | Need::AnyRole | Need::NamedTenantAdmin => return Ok(()),
         Need::SuperUser => Access::ManageBroker,
         Need::TenantAdmin => {
             TenantPath(tenant) = extract(parts).await?;
@@ -49,6 +53,10 @@ pub async fn check(
         Need::ListTopics => {
             NamespacePath(namespace) = extract(parts).await?;
             Access::ListTopics(&namespace)
+        }
+        Need::ConsumeNamespace => {
+            NamespacePath(namespace) = extract(parts).await?;
+            Access::ConsumeNamespace(&namespace)
         }
         Need::Lookup | Need::Produce | Need::Inspect | Need::Consume => {
             TopicPath(topic) = extract(parts).await?;

@@ -12,12 +12,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::guard::Guard;
+use super::{guard::Guard, limits::limit};
 use crate::auth::{Arrival, Entrances, Origin, Stream};
 
-/// Further connections wait in the listen queue.
-const MAX_CONNECTIONS: usize = 1024;
-const MAX_HEAD_BYTES: usize = 64 * 1024;
+/// What a connection may buffer, unless a request's head is allowed to be larger.
+const BUFFER_BYTES: usize = 64 * 1024;
 /// For a request's head, counted from the last response, and again for its body.
 pub const READ_TIME: Duration = Duration::from_secs(30);
 /// For the requests under way when the server is told to stop.
@@ -29,11 +28,13 @@ pub async fn run(mut entrances: Entrances, guard: Arc<Guard>, stop: impl Future<
     let mut stop = pin!(stop);
     let (running, stopped) = watch::channel(());
     let mut connections = JoinSet::new();
+    // Further connections wait in the listen queue.
+    let most = limit(guard.broker.config().security.max_http_server_connections);
     loop {
         tokio::select! {
             () = &mut stop => break,
             Some(_) = connections.join_next() => {}
-            accepted = entrances.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+            accepted = entrances.accept(), if connections.len() < most => match accepted {
                 Ok(arrival) => {
                     connections.spawn(welcome(arrival, guard.clone(), stopped.clone()));
                 }
@@ -71,10 +72,12 @@ async fn converse(
         let (guard, origin) = (guard.clone(), origin.clone());
         async move { Ok::<_, Infallible>(guard.serve(request.map(Body::new), origin).await) }
     });
+    let head_bytes = guard.broker.config().security.http_max_request_header_size as usize;
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(READ_TIME)
-        .max_buf_size(MAX_HEAD_BYTES)
+        .header_read_timeout(guard.limits.body.time)
+        .max_header_size(head_bytes)
+        .max_buf_size(head_bytes.max(BUFFER_BYTES))
         .serve_connection(TokioIo::new(socket), service);
     let mut connection = pin!(connection);
     let outcome = tokio::select! {

@@ -23,7 +23,11 @@ const PULSAR_ROOTS: [&str; 4] = ["admin", "lookup", "topics", "ws"];
 #[derive(Clone)]
 pub struct Pattern(pub Arc<str>);
 
-type Action = Box<dyn Fn(Request, Broker) -> BoxFuture<'static, Response> + Send + Sync>;
+pub enum Action {
+    Handle(Box<dyn Fn(Request, Broker) -> BoxFuture<'static, Response> + Send + Sync>),
+    /// Answers 501 about this.
+    Refuse(&'static str),
+}
 
 pub struct Route {
     pub method: Method,
@@ -109,15 +113,13 @@ impl At<'_> {
         handler: impl Handler<T, Broker>,
     ) -> Self {
         let action = move |request, broker| handler.clone().call(request, broker).boxed();
-        self.enter(method, need, Box::new(action))
+        self.enter(method, need, Action::Handle(Box::new(action)))
     }
 
     /// Answers 501: Geminga does not support `what`.
     pub fn refuse(self, methods: &[Method], need: Need, what: &'static str) -> Self {
         methods.iter().fold(self, |at, method| {
-            at.on(method.clone(), need, async move || {
-                Refusal::unsupported(what)
-            })
+            at.enter(method.clone(), need, Action::Refuse(what))
         })
     }
 

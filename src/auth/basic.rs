@@ -1,20 +1,24 @@
-//! User names and passwords, against an htpasswd list with Apache's MD5 hashes.
+//! User names and passwords, against an htpasswd list.
 
 use std::collections::HashMap;
 
-use md5::{Digest, Md5};
 use subtle::ConstantTimeEq;
 
-use super::{Caller, Rejection, SetupError, material};
+use super::{
+    Caller, Rejection, SetupError,
+    crypt::{self, ALPHABET, APR1, APR1_CHARS, DES_CHARS},
+    material,
+};
 use crate::config::Config;
 
 const KEY: &str = "basicAuthConf";
-const MAGIC: &str = "$apr1$";
-const HASH_CHARS: usize = 22;
 /// As for `htpasswd`. The work of hashing grows with the length.
 const MAX_PASSWORD_BYTES: usize = 255;
 
+type Function = fn(&[u8], &[u8]) -> Vec<u8>;
+
 struct Entry {
+    function: Function,
     salt: String,
     hash: String,
 }
@@ -38,8 +42,8 @@ impl Passwords {
             }
             let (user, entry) = parse(line).ok_or_else(|| {
                 let why = format!(
-                    "line {number} is not user:$apr1$salt$hash; no other hash is supported, so \
-                     write it with `htpasswd -m`"
+                    "line {number} is not a user with an $apr1$ or crypt hash; no other is \
+                     supported, so write it with `htpasswd -m`"
                 );
                 SetupError::new(KEY, why)
             })?;
@@ -56,11 +60,11 @@ impl Passwords {
         if password.len() > MAX_PASSWORD_BYTES {
             return Err(wrong());
         }
-        let (salt, hash) = match self.0.get(user) {
-            Some(entry) => (&*entry.salt, &*entry.hash),
-            None => ("........", ""),
+        let (function, salt, hash) = match self.0.get(user) {
+            Some(entry) => (entry.function, &*entry.salt, &*entry.hash),
+            None => (crypt::apr1 as Function, "........", ""),
         };
-        let given = apr1(password.as_bytes(), salt.as_bytes());
+        let given = function(password.as_bytes(), salt.as_bytes());
         if bool::from(given.ct_eq(hash.as_bytes())) {
             Caller::new(user, None)
         } else {
@@ -71,37 +75,17 @@ impl Passwords {
 
 fn parse(line: &str) -> Option<(&str, Entry)> {
     let (user, stored) = line.split_once(':')?;
-    let (salt, hash) = stored.strip_prefix(MAGIC)?.split_once('$')?;
-    let (salt, hash) = (salt.to_owned(), hash.to_owned());
-    (salt.len() <= 8 && hash.len() == HASH_CHARS).then_some((user, Entry { salt, hash }))
-}
-
-/// The part of an MD5-crypt hash after its salt.
-fn apr1(password: &[u8], salt: &[u8]) -> Vec<u8> {
-    const ALPHABET: &[u8] = b"./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    const BYTE_ORDER: [usize; 16] = [12, 6, 0, 13, 7, 1, 14, 8, 2, 15, 9, 3, 5, 10, 4, 11];
-    let md5 = |parts: &[&[u8]]| -> [u8; 16] {
-        let hasher = parts.iter().fold(Md5::new(), Md5::chain_update);
-        hasher.finalize().into()
+    let (function, (salt, hash), length): (Function, _, _) = match stored.strip_prefix(APR1) {
+        Some(rest) => (crypt::apr1, rest.split_once('$')?, APR1_CHARS),
+        None if stored.bytes().all(|it| ALPHABET.contains(&it)) => {
+            (crypt::des, stored.split_at_checked(2)?, DES_CHARS)
+        }
+        None => return None,
     };
-    let filler = md5(&[password, salt, password]).into_iter().cycle();
-    let mut tail: Vec<u8> = filler.take(password.len()).collect();
-    let mut length = password.len();
-    while length > 0 {
-        tail.push(if length % 2 == 1 { 0 } else { password[0] });
-        length /= 2;
-    }
-    let mut digest = md5(&[password, MAGIC.as_bytes(), salt, &tail]);
-    for round in 0..1000 {
-        let (first, last) = match round % 2 {
-            0 => (&digest[..], password),
-            _ => (password, &digest[..]),
-        };
-        let salt = if round % 3 == 0 { &[] } else { salt };
-        let middle = if round % 7 == 0 { &[] } else { password };
-        digest = md5(&[first, salt, middle, last]);
-    }
-    let bits = u128::from_le_bytes(BYTE_ORDER.map(|index| digest[index]));
-    let letter = |place| ALPHABET[(bits >> (6 * place)) as usize % 64];
-    (0..HASH_CHARS).map(letter).collect()
+    let entry = Entry {
+        function,
+        salt: salt.to_owned(),
+        hash: hash.to_owned(),
+    };
+    (salt.len() <= 8 && hash.len() == length).then_some((user, entry))
 }

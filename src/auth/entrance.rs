@@ -15,6 +15,13 @@ pub struct Entrance {
     pub listener: Option<Arc<str>>,
 }
 
+impl Entrance {
+    fn is_private(&self) -> bool {
+        let bound = self.socket.local_addr();
+        self.tls.is_none() && bound.is_ok_and(|it| it.ip().to_canonical().is_loopback())
+    }
+}
+
 #[derive(Default)]
 pub struct Entrances {
     all: Vec<Entrance>,
@@ -38,6 +45,7 @@ impl Entrances {
                         address,
                         socket,
                         tls: entrance.tls.clone(),
+                        is_private: entrance.is_private(),
                         listener: entrance.listener.clone(),
                     }));
                 }
@@ -53,6 +61,7 @@ pub struct Arrival {
     pub address: SocketAddr,
     socket: TcpStream,
     tls: Option<Tls>,
+    is_private: bool,
     listener: Option<Arc<str>>,
 }
 
@@ -62,9 +71,12 @@ pub enum Stream {
 }
 
 /// How a client came in.
+#[derive(Clone)]
 pub struct Origin {
     pub address: SocketAddr,
     pub listener: Option<Arc<str>>,
+    /// The port is plain and on loopback, so nothing but this machine's own bounds guard it.
+    pub is_private: bool,
     /// Verified against the trusted authorities.
     pub(super) certificate: Option<CertificateDer<'static>>,
 }
@@ -95,6 +107,7 @@ impl Arrival {
         let mut origin = Origin {
             address: self.address,
             listener: self.listener,
+            is_private: self.is_private,
             certificate: None,
         };
         let Some(tls) = self.tls else {

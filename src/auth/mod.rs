@@ -2,14 +2,18 @@
 //! into a role. What a role may do is the broker's business. No error here repeats a secret.
 
 mod basic;
+mod crypt;
 mod entrance;
+pub mod jwt;
 mod material;
+mod openid;
+pub mod signing;
 mod tls;
 mod token;
 
 use std::sync::Arc;
 
-use self::{basic::Passwords, token::Tokens};
+use self::{basic::Passwords, jwt::Jwt, openid::OpenId, token::Tokens};
 pub use self::{
     entrance::{Arrival, Entrance, Entrances, Origin, Stream},
     tls::Tls,
@@ -39,15 +43,12 @@ impl SetupError {
 #[error("authentication failed: {0}")]
 pub struct Rejection(pub &'static str);
 
-impl Rejection {
-    /// Taking the proxy's own role instead would lend it to all its clients.
-    pub const FORWARDED: Self = Self("principals forwarded by a proxy are not supported");
-}
-
 /// An authenticated client, or any client while authentication is off.
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
     role: Option<Arc<str>>,
+    /// The role of the proxy that it has come through.
+    proxy: Option<Arc<str>>,
     expires_ms: Option<u64>,
 }
 
@@ -56,13 +57,26 @@ impl Caller {
         if role.is_empty() || role.len() > MAX_ROLE_BYTES {
             return Err(Rejection("the role is empty or too long"));
         }
-        let role = Some(role.into());
-        Ok(Self { role, expires_ms })
+        Ok(Self {
+            role: Some(role.into()),
+            proxy: None,
+            expires_ms,
+        })
+    }
+
+    /// A client of which only its role is known, from a proxy.
+    pub fn named(role: &str) -> Result<Self, Rejection> {
+        Self::new(role, None)
     }
 
     /// `None` while authentication is off.
     pub fn role(&self) -> Option<&str> {
         self.role.as_deref()
+    }
+
+    /// The roles that each need the permission for what this caller does.
+    pub fn roles(&self) -> impl Iterator<Item = &str> {
+        self.role().into_iter().chain(self.proxy.as_deref())
     }
 
     pub fn can_expire(&self) -> bool {
@@ -80,8 +94,11 @@ pub struct Authenticator {
     enabled: bool,
     certificates: bool,
     tokens: Option<Tokens>,
+    open_id: Option<OpenId>,
     passwords: Option<Passwords>,
     anonymous: Option<Caller>,
+    proxy_roles: Vec<String>,
+    authorizes: bool,
 }
 
 impl Authenticator {
@@ -96,6 +113,9 @@ impl Authenticator {
             enabled: true,
             certificates: uses(Provider::Tls),
             tokens: (uses(Provider::Token).then(|| Tokens::load(config))).transpose()?,
+            open_id: (uses(Provider::OpenId).then(|| OpenId::load(config))).transpose()?,
+            proxy_roles: config.security.proxy_roles.clone(),
+            authorizes: config.security.authorization_enabled,
             passwords: (uses(Provider::Basic).then(|| Passwords::load(config))).transpose()?,
             anonymous: anonymous.map_err(|why| SetupError::new("anonymousUserRole", why.0))?,
         })
@@ -105,19 +125,19 @@ impl Authenticator {
         self.enabled
     }
 
-    /// The provider for a method's name on the wire, if it is turned on.
-    pub fn provider(&self, method: &str) -> Option<Provider> {
+    /// Whether a provider is turned on for this method, named as on the wire.
+    pub fn takes(&self, method: &str) -> bool {
         match method {
-            "tls" if self.certificates => Some(Provider::Tls),
-            "token" if self.tokens.is_some() => Some(Provider::Token),
-            "basic" if self.passwords.is_some() => Some(Provider::Basic),
-            _ => None,
+            "tls" => self.certificates,
+            "token" => self.tokens.is_some() || self.open_id.is_some(),
+            "basic" => self.passwords.is_some(),
+            _ => false,
         }
     }
 
     /// A method that no provider has counts as no credentials, as in Pulsar. Credentials that a
     /// provider rejects never fall back to the anonymous role.
-    pub fn authenticate(
+    pub async fn authenticate(
         &self,
         method: &str,
         data: &[u8],
@@ -130,10 +150,10 @@ impl Authenticator {
         if data.len() > MAX_CREDENTIAL_BYTES {
             return Err(Rejection("the credentials are over 64 KiB"));
         }
-        let caller = match (self.provider(method), &self.tokens, &self.passwords) {
-            (Some(Provider::Tls), ..) => tls::identify(origin.certificate.as_ref())?,
-            (Some(Provider::Token), Some(tokens), _) => tokens.identify(data, now_ms)?,
-            (Some(Provider::Basic), _, Some(passwords)) => passwords.identify(data)?,
+        let caller = match (method, &self.passwords) {
+            ("tls", _) if self.takes(method) => tls::identify(origin.certificate.as_ref())?,
+            ("token", _) if self.takes(method) => self.identify_bearer(data, now_ms).await?,
+            ("basic", Some(passwords)) => passwords.identify(data)?,
             _ => self.anonymous.clone().ok_or(Rejection(
                 "there are no credentials of a kind that this broker takes",
             ))?,
@@ -142,5 +162,41 @@ impl Authenticator {
             return Err(Rejection("the credentials have expired"));
         }
         Ok(caller)
+    }
+
+    /// The broker's own key is tried first, since that needs no network.
+    async fn identify_bearer(&self, token: &[u8], now_ms: u64) -> Result<Caller, Rejection> {
+        let token = String::from_utf8_lossy(token);
+        let jwt = Jwt::parse(&token)?;
+        let by_key = self.tokens.as_ref().map(|it| it.identify(&jwt, now_ms));
+        match (by_key, &self.open_id) {
+            (None | Some(Err(_)), Some(open_id)) if open_id.knows_issuer(&jwt) => {
+                // Boxed, or every connection's task would have room for a fetch.
+                Box::pin(open_id.identify(&jwt, now_ms)).await
+            }
+            (by_key, _) => by_key.unwrap_or(Err(openid::UNKNOWN_ISSUER)),
+        }
+    }
+
+    fn is_proxy(&self, caller: &Caller) -> bool {
+        let role = caller.role();
+        self.proxy_roles.iter().any(|it| Some(&**it) == role)
+    }
+
+    /// Who is acting when `own` says that it speaks for `original`. A proxy must name a client,
+    /// or it would lend its own role to all of them, and nobody else may.
+    pub fn forward(&self, own: Caller, original: Option<Caller>) -> Result<Caller, Rejection> {
+        let why = match (self.is_proxy(&own), original) {
+            (false, None) => return Ok(own),
+            (true, Some(original)) if !self.is_proxy(&original) => {
+                let proxy = own.role;
+                return Ok(Caller { proxy, ..original });
+            }
+            _ if !self.authorizes => return Ok(own),
+            (true, Some(_)) => "the original principal is a proxy role itself",
+            (true, None) => "a proxy role must name its original principal",
+            (false, Some(_)) => "only a proxy role may name an original principal",
+        };
+        Err(Rejection(why))
     }
 }

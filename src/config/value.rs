@@ -94,18 +94,21 @@ impl fmt::Debug for Secret {
 pub enum Provider {
     Tls,
     Token,
+    OpenId,
     Basic,
 }
 
 impl Value for Provider {
     fn parse(text: &str) -> Result<Self, String> {
-        const CLASS: &str = "org.apache.pulsar.broker.authentication.AuthenticationProvider";
-        match text.strip_prefix(CLASS) {
-            Some("Tls") => Ok(Self::Tls),
-            Some("Token") => Ok(Self::Token),
-            Some("Basic") => Ok(Self::Basic),
+        const PACKAGE: &str = "org.apache.pulsar.broker.authentication.";
+        match text.strip_prefix(PACKAGE) {
+            Some("AuthenticationProviderTls") => Ok(Self::Tls),
+            Some("AuthenticationProviderToken") => Ok(Self::Token),
+            Some("oidc.AuthenticationProviderOpenID") => Ok(Self::OpenId),
+            Some("AuthenticationProviderBasic") => Ok(Self::Basic),
             _ => Err(format!(
-                "{CLASS}Tls, ...Token or ...Basic; Geminga does not support {text:.200?}"
+                "{PACKAGE}AuthenticationProviderTls, ...Token, ...Basic or \
+                 {PACKAGE}oidc.AuthenticationProviderOpenID; Geminga does not support {text:.200?}"
             )),
         }
     }

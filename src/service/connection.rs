@@ -15,7 +15,9 @@ use super::{
     input::Input,
     listing::{self, Watchers},
     login::Login,
+    meters,
     peer::Peer,
+    permission::Revocations,
     producers::ProducerState,
     roster::Roster,
     transport,
@@ -34,6 +36,8 @@ use crate::{
 pub(super) const SERVER_VERSION: &str = concat!("Geminga ", env!("CARGO_PKG_VERSION"));
 /// How often housekeeping runs when keep-alive is turned off.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// The longest that a client may take to send CONNECT, unless the keep-alive interval is shorter.
+const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// A paused connection cannot read the client's pings, so it sends a pong this often unasked.
 const PAUSED_PONG_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an ending connection may take to send what is queued, and then to be closed by the client.
@@ -58,6 +62,8 @@ pub(super) enum Fault {
     UnknownProducer(u64),
     #[error(transparent)]
     Rejected(#[from] Rejection),
+    #[error("{0}")]
+    Misrepresented(&'static str),
     #[error("a large frame has taken over a minute to arrive")]
     Trickle,
     #[error("keep-alive timeout: the client is silent")]
@@ -84,6 +90,7 @@ pub(super) struct Connection {
     pub caller: Caller,
     pub origin: Origin,
     pub login: Login,
+    pub revocations: Revocations,
     pub watchers: Watchers,
     pub producers: Roster<ProducerState>,
     pub consumers: Roster<ConsumerState>,
@@ -91,9 +98,12 @@ pub(super) struct Connection {
     pub gathering_producers: Vec<u64>,
     pub gathering_consumers: Vec<u64>,
     jobs: FuturesUnordered<BoxFuture<'static, Sequel>>,
+    /// Of the jobs that have finished during a `wait`.
+    postponed: Vec<Sequel>,
 }
 
 pub(super) async fn run(door: Arc<Door>, arrival: Arrival) {
+    let _open = meters::Open::count();
     let mut stopping = door.stopping.clone();
     let opened = tokio::select! {
         opened = arrival.open() => opened,
@@ -111,8 +121,12 @@ pub(super) async fn run(door: Arc<Door>, arrival: Arrival) {
         reason = peer.ended() => (Err(Fault::Ended(reason)), false),
         _ = stopping.wait_for(|&stopping| stopping) => (Ok(()), true),
     };
-    if let Err(Fault::Rejected(rejection)) = &outcome {
-        let refusal = BrokerError::Unauthenticated(rejection.to_string());
+    let refusal = match &outcome {
+        Err(Fault::Rejected(why)) => Some(BrokerError::Unauthenticated(why.to_string())),
+        Err(Fault::Misrepresented(why)) => Some(BrokerError::Forbidden(why.to_string())),
+        _ => None,
+    };
+    if let Some(refusal) = refusal {
         // Clients take a request id of -1 for the connection itself.
         peer.send(&errors::failure(u64::MAX, &refusal));
     }
@@ -142,7 +156,7 @@ async fn converse(
         Duration::from_secs(broker.config().network.keep_alive_interval_seconds.into());
     let keep_alive = Some(keep_alive).filter(|interval| !interval.is_zero());
     let period = keep_alive.unwrap_or(SWEEP_INTERVAL);
-    let Some(connect) = timeout(period, input.connect())
+    let Some(connect) = timeout(period.min(CONNECT_TIME), input.connect())
         .await
         .map_err(|_| Fault::Silent)??
     else {
@@ -151,14 +165,18 @@ async fn converse(
     input.set_frame_limit(
         broker.config().messaging.max_message_size as usize + FRAME_OVERHEAD_BYTES,
     );
-    let mut connection = Connection::accept(door, peer, origin, connect)?;
+    let mut connection = Box::pin(Connection::accept(door, peer, origin, connect)).await?;
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut seen, mut pinged) = (peer.signs_of_life(), false);
     loop {
-        let handled = connection.handle_frames(input);
+        connection.catch_up().await?;
+        let held = connection.handle_frames(input);
         connection.pass_on_gathered();
-        handled?;
+        if let Some(command) = held? {
+            Box::pin(connection.admit(*command)).await?;
+            continue;
+        }
         if input.finish_large_frame() {
             peer.pending.end_large_frame();
         }
@@ -171,19 +189,20 @@ async fn converse(
                     peer.pending.resumed().await
                 }
             };
-            connection.pause(resumed, crowded).await;
+            connection.pause(resumed, crowded).await?;
             continue;
         }
         if let Some(bytes) = input.announced_large_frame() {
             connection
                 .pause(peer.pending.admit_large_frame(bytes), false)
-                .await;
+                .await?;
             input.begin_large_frame(bytes);
         }
         tokio::select! {
             biased;
             // First, or a client that never stops sending would never expire.
             () = connection.login.due() => connection.check_expiry()?,
+            () = connection.revocations.due() => {}
             Some(sequel) = connection.jobs.next() => sequel(&mut connection),
             open = input.read() => {
                 if !open? {
@@ -208,13 +227,15 @@ async fn converse(
 }
 
 impl Connection {
-    fn accept(
+    async fn accept(
         door: &Door,
         peer: &Arc<Peer>,
         origin: Origin,
         connect: CommandConnect,
-    ) -> Result<Self, Rejection> {
-        let (login, caller) = Login::check(door, &origin, &connect)?;
+    ) -> Result<Self, Fault> {
+        let checked = Login::check(door, &origin, &connect).await;
+        let (login, caller) = checked.inspect_err(|_| meters::refused())?;
+        meters::admitted();
         let broker = &door.broker;
         let config = broker.config();
         let protocol_version = connect.protocol_version().clamp(0, PROTOCOL_VERSION);
@@ -245,36 +266,71 @@ impl Connection {
             caller,
             origin,
             login,
+            revocations: Revocations(broker.watch_grants()),
             watchers: Watchers::default(),
             producers: Roster::default(),
             consumers: Roster::default(),
             gathering_producers: Vec::new(),
             gathering_consumers: Vec::new(),
             jobs: FuturesUnordered::new(),
+            postponed: Vec::new(),
         })
     }
 
-    /// Reads nothing until `resumed`, or with `for_a_job` until one of its jobs has finished.
-    async fn pause(&mut self, resumed: impl Future<Output = ()>, for_a_job: bool) {
+    /// Reads nothing until `resumed`, or with `for_a_job` until there is room for another job.
+    async fn pause(
+        &mut self,
+        resumed: impl Future<Output = ()>,
+        for_a_job: bool,
+    ) -> Result<(), Fault> {
         let peer = self.peer.clone();
         let mut resumed = pin!(resumed);
         loop {
             peer.note_life();
             tokio::select! {
                 biased;
-                () = &mut resumed => return,
-                Some(sequel) = self.jobs.next() => {
-                    sequel(self);
-                    if for_a_job {
-                        return;
-                    }
+                () = self.revocations.due() => {
+                    self.catch_up().await?;
                 }
+                () = &mut resumed => return Ok(()),
+                Some(sequel) = self.jobs.next() => sequel(self),
                 () = tokio::time::sleep(PAUSED_PONG_INTERVAL) => peer.send(&CommandPong {}),
+            }
+            if for_a_job && self.jobs.len() < MAX_JOBS {
+                return Ok(());
             }
         }
     }
 
-    fn handle_frames(&mut self, input: &mut Input) -> Result<(), Fault> {
+    /// Changes nothing until `work` is done. Jobs go on, since it may queue behind one, and their
+    /// sequels are left for `catch_up`.
+    pub async fn wait<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            self.peer.note_life();
+            tokio::select! {
+                biased;
+                done = &mut work => return done,
+                Some(sequel) = self.jobs.next() => self.postponed.push(sequel),
+                () = tokio::time::sleep(PAUSED_PONG_INTERVAL) => self.peer.send(&CommandPong {}),
+            }
+        }
+    }
+
+    /// Reviews its rights if that is due, and returns whether it was. Then runs what was postponed.
+    pub async fn catch_up(&mut self) -> Result<bool, Fault> {
+        let is_due = self.revocations.are_due();
+        if is_due {
+            Box::pin(self.review()).await?;
+        }
+        for sequel in std::mem::take(&mut self.postponed) {
+            sequel(self);
+        }
+        Ok(is_due)
+    }
+
+    /// Stops at a command that has to be checked first, and returns it.
+    fn handle_frames(&mut self, input: &mut Input) -> Result<Option<Box<Command>>, Fault> {
         while self.jobs.len() < MAX_JOBS
             && let Some(Frame { command, body }) = input.next_frame()?
         {
@@ -285,11 +341,14 @@ impl Connection {
                 Command::RedeliverUnacknowledgedMessages(again) => self.gather_redeliver(&again),
                 other => {
                     self.pass_on_gathered();
+                    if self.must_check(&other)? {
+                        return Ok(Some(Box::new(other)));
+                    }
                     self.handle(other)?;
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn pass_on_gathered(&mut self) {
@@ -297,11 +356,11 @@ impl Connection {
         self.pass_on_feedback();
     }
 
-    fn handle(&mut self, command: Command) -> Result<(), Fault> {
+    /// The command has its permission.
+    pub fn handle(&mut self, command: Command) -> Result<(), Fault> {
         match command {
             Command::Ping(_) => self.peer.send(&CommandPong {}),
             Command::Pong(_) => self.peer.note_pong(),
-            Command::AuthResponse(answer) => self.renew(answer)?,
             Command::Producer(request) => self.open_producer(request),
             Command::CloseProducer(request) => self.close_producer(&request),
             Command::Subscribe(request) => self.subscribe(request),

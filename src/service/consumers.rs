@@ -8,12 +8,14 @@ use super::{
     connection::{Connection, check_description},
     errors,
     peer::Peer,
+    permission::Right,
     roster::{Enrolment, Link, Stage, UNASKED},
 };
 use crate::{
     broker::{
-        Access, BrokerError,
+        BrokerError,
         link::{ClientLink, ConsumerLink, Delivery, Reply},
+        schema,
         stats::{SubscriptionStats, SubscriptionType},
         subscription::{ConsumerSpec, Feedback, KeyPolicy},
         topic::{Consumer, LastMessage, SeekTarget, SubscriptionSpec, Topic},
@@ -54,9 +56,11 @@ impl Connection {
     pub(super) fn subscribe(&mut self, mut request: CommandSubscribe) {
         let request_id = request.request_id;
         let enrolled = check_supported(&request).and_then(|names| {
+            let right = Right::Consume(names.0.clone(), names.1.clone());
             Ok((
                 names,
-                self.consumers.enrol(request.consumer_id, &self.peer)?,
+                self.consumers
+                    .enrol(request.consumer_id, &self.peer, right)?,
             ))
         });
         let (names, link) = match enrolled {
@@ -64,13 +68,13 @@ impl Connection {
             Ok((_, Enrolment::Attached(_))) => return self.peer.answer(request_id, Ok(())),
             Err(error) => return self.peer.answer(request_id, Err(error)),
         };
-        let (broker, caller, (name, subscription)) =
-            (self.broker.clone(), self.caller.clone(), names.clone());
+        let (broker, name) = (self.broker.clone(), names.0.clone());
         let (may_create, schema) = (request.force_topic_creation(), request.schema.take());
+        let hold = schema
+            .as_ref()
+            .map(|it| self.peer.pending.hold(schema::size(it)));
         let find = async move {
-            broker
-                .authorize(&caller, Access::Consume(&name, &subscription))
-                .await?;
+            let _hold = hold;
             let topic = broker.topic(&name, may_create).await?;
             broker.admit_consumer_schema(&name, schema.as_ref()).await?;
             Ok(topic)
@@ -440,7 +444,7 @@ fn stats_response(
     }
 }
 
-fn dismiss(link: &Link) {
+pub(super) fn dismiss(link: &Link) {
     if link.end(Stage::Dismissed) {
         link.peer.send(&proto::CommandCloseConsumer {
             consumer_id: link.id,

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use futures_util::future::{AbortHandle, abortable};
 
-use super::connection::Connection;
+use super::{connection::Connection, permission::Right};
 use crate::{
-    auth::Caller,
-    broker::{Access, Broker, BrokerError, TopicPattern, TopicWatch},
+    broker::{Broker, BrokerError, TopicPattern, TopicWatch},
     names::{Domain, NamespaceName, TopicName},
     protocol::{
         crc32c,
@@ -21,12 +20,18 @@ const MAX_WATCHERS: usize = 256;
 
 /// The topic list watchers of one connection, each with the means to end its present job.
 #[derive(Default)]
-pub(super) struct Watchers(HashMap<u64, AbortHandle>);
+pub(super) struct Watchers(HashMap<u64, (NamespaceName, AbortHandle)>);
+
+impl Watchers {
+    pub fn rights(&self) -> impl Iterator<Item = (u64, Right)> {
+        (self.0.iter()).map(|(id, (namespace, _))| (*id, Right::Watch(namespace.clone())))
+    }
+}
 
 impl Connection {
     pub(super) fn list_topics(&mut self, request: proto::CommandGetTopicsOfNamespace) {
         let request_id = request.request_id;
-        let listing = list(self.broker.clone(), self.caller.clone(), request);
+        let listing = list(self.broker.clone(), request);
         self.after(listing, move |connection, listed| match listed {
             Ok(response) => connection.peer.send(&response),
             Err(error) => connection.peer.answer(request_id, Err(error)),
@@ -42,14 +47,17 @@ impl Connection {
             let reason = format!("a connection has at most {MAX_WATCHERS} topic list watchers");
             return (self.peer).answer(request_id, Err(BrokerError::NotAllowed(reason)));
         }
-        let (broker, caller) = (self.broker.clone(), self.caller.clone());
+        let namespace = match NamespaceName::parse(&request.namespace) {
+            Ok(namespace) => namespace,
+            Err(error) => return self.peer.answer(request_id, Err(error.into())),
+        };
+        let (broker, watched) = (self.broker.clone(), namespace.clone());
         let start = async move {
-            let namespace = allowed(&broker, &caller, &request.namespace).await?;
             let pattern = TopicPattern::new(&request.topics_pattern, &broker.config())?;
-            broker.watch_topics(namespace, pattern).await
+            broker.watch_topics(watched, pattern).await
         };
         let (start, handle) = abortable(start);
-        self.watchers.0.insert(watcher_id, handle);
+        self.watchers.0.insert(watcher_id, (namespace, handle));
         self.after(start, move |connection, started| match started {
             Ok(Ok(watch)) => {
                 let (topics, topics_hash) = spelled(watch.topics());
@@ -73,18 +81,13 @@ impl Connection {
         });
     }
 
-    /// Sends the next change, and so on until the watcher is closed or its client loses the right.
+    /// Sends the next change, and so on until the watcher is closed.
     fn follow(&mut self, watcher_id: u64, mut watch: TopicWatch) {
-        let (broker, caller) = (self.broker.clone(), self.caller.clone());
-        let (next, handle) = abortable(async move {
-            let change = watch.changed().await;
-            let access = Access::ListTopics(watch.namespace());
-            broker.authorize(&caller, access).await?;
-            Ok::<_, BrokerError>((watch, change))
-        });
-        self.watchers.0.insert(watcher_id, handle);
-        self.after(next, move |connection, next| match next {
-            Ok(Ok((watch, change))) => {
+        let namespace = watch.namespace().clone();
+        let (next, handle) = abortable(async move { (watch.changed().await, watch) });
+        self.watchers.0.insert(watcher_id, (namespace, handle));
+        self.after(next, move |connection, next| {
+            if let Ok((change, watch)) = next {
                 connection.peer.send(&proto::CommandWatchTopicUpdate {
                     watcher_id,
                     new_topics: sorted(&change.added),
@@ -93,12 +96,6 @@ impl Connection {
                 });
                 connection.follow(watcher_id, watch);
             }
-            Ok(Err(error)) => {
-                // The protocol cannot end one watcher. This way the client learns of it.
-                tracing::warn!("a topic list watcher cannot go on: {error}");
-                connection.peer.end("a topic list watcher cannot go on");
-            }
-            Err(_) => {}
         });
     }
 
@@ -108,29 +105,18 @@ impl Connection {
     }
 
     fn end_watcher(&mut self, watcher_id: u64) {
-        if let Some(job) = self.watchers.0.remove(&watcher_id) {
+        if let Some((_, job)) = self.watchers.0.remove(&watcher_id) {
             job.abort();
         }
     }
 }
 
-async fn allowed(
-    broker: &Broker,
-    caller: &Caller,
-    namespace: &str,
-) -> Result<NamespaceName, BrokerError> {
-    let namespace = NamespaceName::parse(namespace)?;
-    (broker.authorize(caller, Access::ListTopics(&namespace))).await?;
-    Ok(namespace)
-}
-
 /// With a pattern that we cannot use, the list is whole and says so. The client then filters it.
 async fn list(
     broker: Broker,
-    caller: Caller,
     request: proto::CommandGetTopicsOfNamespace,
 ) -> Result<proto::CommandGetTopicsOfNamespaceResponse, BrokerError> {
-    let namespace = allowed(&broker, &caller, &request.namespace).await?;
+    let namespace = NamespaceName::parse(&request.namespace)?;
     let domains: &[Domain] = match request.mode() {
         Mode::Persistent => &[Domain::Persistent],
         Mode::NonPersistent => &[Domain::NonPersistent],

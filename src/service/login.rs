@@ -1,5 +1,8 @@
 //! A connection's credentials: checked at CONNECT, and asked for again once they have expired.
 //! A connection keeps one method and one role for life.
+//!
+//! A proxy brings its own credentials and its client's role. If the client's credentials are checked
+//! too, they are the ones that expire and are renewed, as in Pulsar.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -16,6 +19,8 @@ use crate::{
 
 /// The challenge on which the Java client fetches new credentials.
 const REFRESH: &[u8] = b"PulsarAuthRefresh";
+/// The principal with which Pulsar's WebSocket service says that it acts for itself.
+const NO_PRINCIPAL: &str = "__websocket_dummy_original_principle";
 
 pub(super) struct Login {
     authenticator: Arc<Authenticator>,
@@ -25,51 +30,61 @@ pub(super) struct Login {
 
 struct Renewal {
     method: String,
+    /// Whom the present credentials stand for, and until when.
+    holder: Caller,
     checks: Interval,
-    client_can_refresh: bool,
+    can_refresh: bool,
     challenged: bool,
 }
 
 impl Login {
-    pub fn check(
+    pub async fn check(
         door: &Door,
         origin: &Origin,
         connect: &CommandConnect,
-    ) -> Result<(Self, Caller), Rejection> {
+    ) -> Result<(Self, Caller), Fault> {
+        let (authenticator, config) = (&door.authenticator, door.broker.config());
         let mut login = Self {
-            authenticator: door.authenticator.clone(),
+            authenticator: authenticator.clone(),
             renewal: None,
         };
-        login.refuse_forwarded([connect.original_principal(), connect.original_auth_data()])?;
-        let (method, now_ms) = (connect.auth_method_name(), door.broker.clock().now_ms());
-        let caller =
-            (door.authenticator).authenticate(method, connect.auth_data(), origin, now_ms)?;
-        if caller.can_expire() {
-            let seconds = door
-                .broker
-                .config()
-                .security
-                .authentication_refresh_check_seconds;
+        if !authenticator.is_enabled() {
+            return Ok((login, Caller::default()));
+        }
+        let (mut method, now_ms) = (connect.auth_method_name(), door.broker.clock().now_ms());
+        let own = (authenticator.authenticate(method, connect.auth_data(), origin, now_ms)).await?;
+        let flags = connect.feature_flags.unwrap_or_default();
+        let (mut holder, mut can_refresh) = (own.clone(), flags.supports_auth_refresh());
+        let caller = match connect.original_principal() {
+            NO_PRINCIPAL => Ok(own),
+            "" => authenticator.forward(own, None),
+            _ if config.security.authenticate_original_auth_data => {
+                method = connect.original_auth_method();
+                let data = connect.original_auth_data().as_bytes();
+                holder = (authenticator.authenticate(method, data, origin, now_ms)).await?;
+                authenticator.forward(own, Some(holder.clone()))
+            }
+            principal => {
+                // The proxy would hand a challenge to its client.
+                can_refresh = false;
+                authenticator.forward(own, Some(Caller::named(principal)?))
+            }
+        };
+        let caller = caller.map_err(|why| Fault::Misrepresented(why.0))?;
+        if holder.can_expire() {
+            let seconds = config.security.authentication_refresh_check_seconds;
             let period = Duration::from_secs(seconds.into());
             let mut checks = interval_at(Instant::now() + period, period);
             checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            let flags = connect.feature_flags.unwrap_or_default();
             login.renewal = Some(Renewal {
                 method: method.to_owned(),
+                holder,
                 checks,
-                client_can_refresh: flags.supports_auth_refresh(),
+                can_refresh,
                 challenged: false,
             });
         }
         Ok((login, caller))
-    }
-
-    /// Takes the fields in which a proxy names its own client.
-    pub fn refuse_forwarded(&self, fields: [&str; 2]) -> Result<(), Rejection> {
-        if self.authenticator.is_enabled() && fields != ["", ""] {
-            return Err(Rejection::FORWARDED);
-        }
-        Ok(())
     }
 
     /// Resolves when it is time for `check_expiry`.
@@ -83,11 +98,11 @@ impl Login {
 
 impl Connection {
     pub(super) fn check_expiry(&mut self) -> Result<(), Fault> {
-        let expired = self.caller.is_expired(self.broker.clock().now_ms());
-        let Some(renewal) = self.login.renewal.as_mut().filter(|_| expired) else {
+        let (renewal, now_ms) = (self.login.renewal.as_mut(), self.broker.clock().now_ms());
+        let Some(renewal) = renewal.filter(|it| it.holder.is_expired(now_ms)) else {
             return Ok(());
         };
-        if renewal.challenged || !renewal.client_can_refresh {
+        if renewal.challenged || !renewal.can_refresh {
             return Err(Rejection("the credentials have expired").into());
         }
         renewal.challenged = true;
@@ -104,20 +119,21 @@ impl Connection {
     }
 
     /// Success gets no reply.
-    pub(super) fn renew(&mut self, answer: CommandAuthResponse) -> Result<(), Fault> {
-        let renewal = self.login.renewal.as_mut();
-        let renewal = renewal.ok_or(Fault::Unexpected("AUTH_RESPONSE"))?;
-        let (given, now_ms) = (answer.response, self.broker.clock().now_ms());
-        let caller = self.login.authenticator.authenticate(
-            &renewal.method,
-            given.unwrap_or_default().auth_data(),
-            &self.origin,
-            now_ms,
-        )?;
-        if caller.role() != self.caller.role() {
+    pub(super) async fn renew(&mut self, answer: CommandAuthResponse) -> Result<(), Fault> {
+        let renewal = self.login.renewal.take();
+        let mut renewal = renewal.ok_or(Fault::Unexpected("AUTH_RESPONSE"))?;
+        let (authenticator, origin) = (self.login.authenticator.clone(), self.origin.clone());
+        let (given, now_ms) = (
+            answer.response.unwrap_or_default(),
+            self.broker.clock().now_ms(),
+        );
+        let check = authenticator.authenticate(&renewal.method, given.auth_data(), &origin, now_ms);
+        let holder = self.wait(check).await?;
+        if holder.role() != renewal.holder.role() {
             return Err(Rejection("the new credentials are for another role").into());
         }
-        (self.caller, renewal.challenged) = (caller, false);
+        (renewal.holder, renewal.challenged) = (holder, false);
+        self.login.renewal = Some(renewal);
         Ok(())
     }
 }

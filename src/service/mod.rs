@@ -1,6 +1,7 @@
 //! The door for Pulsar's binary protocol. It turns frames into broker calls and the broker's answers
 //! into frames, and holds no messaging rules.
 
+mod census;
 mod connection;
 mod consumers;
 mod discovery;
@@ -8,9 +9,11 @@ mod errors;
 mod input;
 mod listing;
 mod login;
+mod meters;
 mod outbox;
 mod peer;
 mod pending;
+mod permission;
 mod producers;
 mod roster;
 mod schemas;
@@ -20,6 +23,7 @@ mod transport;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
@@ -57,7 +61,7 @@ pub async fn serve(
         output: Arc::default(),
         stopping,
     });
-    let limit = config.security.broker_max_connections as usize;
+    let census = census::Census::new(&config);
     let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
     loop {
         let accepted = tokio::select! {
@@ -67,14 +71,17 @@ pub async fn serve(
             accepted = entrances.accept() => accepted,
         };
         match accepted {
-            Ok(arrival) if limit > 0 && connections.len() >= limit => {
-                let address = arrival.address;
-                tracing::warn!("refusing {address}: brokerMaxConnections is {limit}");
-            }
-            Ok(arrival) => {
-                let span = tracing::error_span!("connection", from = %arrival.address);
-                connections.spawn(connection::run(door.clone(), arrival).instrument(span));
-            }
+            Ok(arrival) => match census.admit(arrival.address.ip()) {
+                Ok(place) => {
+                    let span = tracing::error_span!("connection", from = %arrival.address);
+                    let served = connection::run(door.clone(), arrival).instrument(span);
+                    connections.spawn(served.map(move |()| drop(place)));
+                }
+                Err(why) => {
+                    meters::refused();
+                    tracing::warn!("refusing {}: {why}", arrival.address);
+                }
+            },
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(ACCEPT_BACKOFF).await;

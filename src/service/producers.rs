@@ -8,13 +8,15 @@ use super::{
     connection::{Connection, check_description},
     errors,
     peer::Peer,
+    permission::Right,
     roster::{Enrolment, Link, Stage, UNASKED},
     sends::Sender,
 };
 use crate::{
     broker::{
-        Access, BrokerError,
+        BrokerError,
         link::{ClientLink, Reply},
+        schema,
         topic::{AccessMode, Granted, ProducerSpec, Topic},
     },
     names::{SubscriptionName, TopicName},
@@ -58,9 +60,11 @@ impl Connection {
     pub(super) fn open_producer(&mut self, mut request: CommandProducer) {
         let request_id = request.request_id;
         let enrolled = check_supported(&request).and_then(|topic| {
+            let right = Right::Produce(topic.clone());
             Ok((
                 topic,
-                self.producers.enrol(request.producer_id, &self.peer)?,
+                self.producers
+                    .enrol(request.producer_id, &self.peer, right)?,
             ))
         });
         let (name, link) = match enrolled {
@@ -70,20 +74,20 @@ impl Connection {
             }
             Err(error) => return refuse(&self.peer, request_id, &error),
         };
-        let (broker, caller) = (self.broker.clone(), self.caller.clone());
+        let broker = self.broker.clone();
         let (subscription, schema) = (
             request.initial_subscription_name.take(),
             request.schema.take(),
         );
+        let hold = schema
+            .as_ref()
+            .map(|it| self.peer.pending.hold(schema::size(it)));
         let find = async move {
-            broker.authorize(&caller, Access::Produce(&name)).await?;
+            let _hold = hold;
             let topic = broker.topic(&name, true).await?;
             let schema_version = broker.admit_producer_schema(&name, schema.as_ref()).await?;
             if let Some(subscription) = subscription.filter(|name| !name.is_empty()) {
                 let subscription = SubscriptionName::parse(&subscription)?;
-                broker
-                    .authorize(&caller, Access::Consume(&name, &subscription))
-                    .await?;
                 topic.ensure_subscription(subscription).await?;
             }
             Ok((topic, schema_version))
@@ -213,12 +217,16 @@ impl ClientLink for ToProducer {
     }
 
     fn detached(&self) {
-        if self.link.end(Stage::Dismissed) {
-            self.link.peer.send(&CommandCloseProducer {
-                producer_id: self.link.id,
-                request_id: UNASKED,
-                ..Default::default()
-            });
-        }
+        dismiss(&self.link);
+    }
+}
+
+pub(super) fn dismiss(link: &Link) {
+    if link.end(Stage::Dismissed) {
+        link.peer.send(&CommandCloseProducer {
+            producer_id: link.id,
+            request_id: UNASKED,
+            ..Default::default()
+        });
     }
 }

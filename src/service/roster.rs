@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::peer::Peer;
+use super::{peer::Peer, permission::Right};
 use crate::broker::BrokerError;
 
 /// Most producers, and most consumers, on one connection.
@@ -60,6 +60,7 @@ pub(super) struct Member<T> {
     pub link: Arc<Link>,
     /// `None` while its topic is being found.
     pub state: Option<T>,
+    right: Right,
     /// It takes the place of one that was dismissed.
     returning: bool,
     /// It had ended by the last sweep.
@@ -88,7 +89,12 @@ impl<T> Default for Roster<T> {
 }
 
 impl<T> Roster<T> {
-    pub fn enrol(&mut self, id: u64, peer: &Arc<Peer>) -> Result<Enrolment<'_, T>, BrokerError> {
+    pub fn enrol(
+        &mut self,
+        id: u64,
+        peer: &Arc<Peer>,
+        right: Right,
+    ) -> Result<Enrolment<'_, T>, BrokerError> {
         let busy = || BrokerError::Unavailable(format!("id {id} is still being attached"));
         match self.0.get(&id).map(|member| member.link.stage()) {
             Some(Stage::Attaching) => return Err(busy()),
@@ -114,6 +120,7 @@ impl<T> Roster<T> {
         let member = Member {
             link: link.clone(),
             state: None,
+            right,
             returning: self.0.get(&id).is_some_and(Member::was_dismissed),
             stale: false,
         };
@@ -126,11 +133,11 @@ impl<T> Roster<T> {
         self.0.get_mut(&id)
     }
 
-    /// The member that `link` was made for, unless the client has closed it since.
+    /// The member that `link` was made for, unless it has been closed or expelled since.
     pub fn awaiting(&mut self, link: &Arc<Link>) -> Result<&mut Member<T>, BrokerError> {
         let member = self.0.get_mut(&link.id);
         member
-            .filter(|it| Arc::ptr_eq(&it.link, link))
+            .filter(|it| Arc::ptr_eq(&it.link, link) && link.stage() == Stage::Attaching)
             .ok_or_else(interrupted)
     }
 
@@ -138,6 +145,22 @@ impl<T> Roster<T> {
         let member = self.0.remove(&id)?;
         member.link.end(Stage::Over);
         member.state
+    }
+
+    /// Of the members that are attached, or on their way.
+    pub fn rights(&self) -> impl Iterator<Item = (u64, Right)> {
+        let members = self.0.iter();
+        let live =
+            members.filter(|(_, it)| matches!(it.link.stage(), Stage::Attaching | Stage::Attached));
+        live.map(|(id, member)| (*id, member.right.clone()))
+    }
+
+    /// Takes a member off its topic. `dismiss` tells the client.
+    pub fn expel(&mut self, id: u64, dismiss: fn(&Link)) {
+        if let Some(member) = self.0.get_mut(&id) {
+            dismiss(&member.link);
+            member.state = None;
+        }
     }
 
     /// Forgets the members that had already ended at the previous sweep.

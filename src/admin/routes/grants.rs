@@ -1,92 +1,206 @@
-//! `permissions` of namespaces and topics.
+//! `permissions` of namespaces, topics and subscriptions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use axum::{
-    Json,
-    extract::{FromRequestParts, State},
-    http::request::Parts,
-};
-use percent_encoding::percent_decode_str;
+use axum::{Extension, Json, extract::State, http::StatusCode};
+use serde::Deserialize;
 
 use super::{NAMESPACE, TOPIC};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, NamespacePath, Segments, TopicPath},
-        permission::Need,
+        permission::Need::{NamedTenantAdmin, TenantAdmin},
         table::Routes,
     },
-    broker::{Action, Broker, Grants},
-    names::{NamespaceName, TopicName},
+    auth::Caller,
+    broker::{Access, Action, Broker, BrokerError, Grants, TopicGrant},
+    names::{NamespaceName, SubscriptionName, TopicName},
 };
 
+type Actions = BTreeSet<Action>;
+
 pub fn add(routes: &mut Routes) {
-    for owner in [NAMESPACE, TOPIC] {
-        routes
-            .at(format!("{owner}/permissions"))
-            .get(Need::TenantAdmin, list);
-        routes
-            .at(format!("{owner}/permissions/{{role}}"))
-            .post(Need::TenantAdmin, grant)
-            .delete(Need::TenantAdmin, revoke);
-    }
+    routes
+        .at(format!("{NAMESPACE}/permissions"))
+        .get(TenantAdmin, of_namespace);
+    routes
+        .at(format!("{NAMESPACE}/permissions/{{role}}"))
+        .post(TenantAdmin, grant_namespace)
+        .delete(TenantAdmin, revoke_namespace);
+    routes
+        .at(format!("{NAMESPACE}/permissions/subscription"))
+        .get(TenantAdmin, of_subscriptions);
+    routes
+        .at(format!(
+            "{NAMESPACE}/permissions/subscription/{{subscription}}"
+        ))
+        .post(TenantAdmin, grant_subscription);
+    routes
+        .at(format!("{NAMESPACE}/permissions/{{subscription}}/{{role}}"))
+        .delete(TenantAdmin, revoke_subscription);
+    routes
+        .at(format!("{TOPIC}/permissions"))
+        .get(TenantAdmin, of_topic);
+    routes
+        .at(format!("{TOPIC}/permissions/{{role}}"))
+        .post(TenantAdmin, grant_topic)
+        .delete(TenantAdmin, revoke_topic);
+    routes
+        .at("/admin/v2/namespaces/grantPermissionsOnTopics")
+        .post(NamedTenantAdmin, change_topics::<true>);
+    routes
+        .at("/admin/v2/namespaces/revokePermissionsOnTopics")
+        .post(NamedTenantAdmin, change_topics::<false>);
 }
 
-/// A namespace, or a topic in it.
-struct Owner(NamespaceName, Option<TopicName>);
-
-impl<S: Sync> FromRequestParts<S> for Owner {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
-        if Segments::from_request_parts(parts, state)
-            .await?
-            .has("{topic}")
-        {
-            let TopicPath(topic) = TopicPath::from_request_parts(parts, state).await?;
-            return Ok(Self(topic.namespace().clone(), Some(topic)));
-        }
-        let NamespacePath(namespace) = NamespacePath::from_request_parts(parts, state).await?;
-        Ok(Self(namespace, None))
-    }
-}
-
-/// The path's last segment. Unlike in a topic's name, a `+` stands for itself.
-struct Role(String);
-
-impl<S: Sync> FromRequestParts<S> for Role {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let raw = parts.uri.path().rsplit('/').next().unwrap_or_default();
-        let role = percent_decode_str(raw).decode_utf8();
-        let role = role.map_err(|_| Refusal::bad_request("the role is not UTF-8"))?;
-        Ok(Self(role.into_owned()))
-    }
-}
-
-async fn list(State(broker): State<Broker>, Owner(namespace, topic): Owner) -> Reply<Grants> {
-    Ok(Json(broker.grants(&namespace, topic.as_ref()).await?))
-}
-
-async fn grant(
+async fn of_namespace(
     State(broker): State<Broker>,
-    Owner(namespace, topic): Owner,
-    Role(role): Role,
-    body: Body<BTreeSet<Action>>,
+    NamespacePath(namespace): NamespacePath,
+) -> Reply<Grants> {
+    Ok(Json(broker.grants(&namespace, None).await?))
+}
+
+async fn grant_namespace(
+    State(broker): State<Broker>,
+    NamespacePath(namespace): NamespacePath,
+    path: Segments,
+    body: Body<Actions>,
 ) -> Done {
-    let actions = body.required("a list of actions")?;
-    let granted = broker.grant(&namespace, topic.as_ref(), &role, actions);
-    granted.await?;
+    let (role, actions) = (path.text("{role}")?, body.required("a list of actions")?);
+    (broker.set_namespace_grant(namespace, role, Some(actions))).await?;
     DONE
 }
 
-async fn revoke(
+async fn revoke_namespace(
     State(broker): State<Broker>,
-    Owner(namespace, topic): Owner,
-    Role(role): Role,
+    NamespacePath(namespace): NamespacePath,
+    path: Segments,
 ) -> Done {
-    broker.revoke(&namespace, topic.as_ref(), &role).await?;
+    (broker.set_namespace_grant(namespace, path.text("{role}")?, None)).await?;
+    DONE
+}
+
+async fn of_subscriptions(
+    State(broker): State<Broker>,
+    NamespacePath(namespace): NamespacePath,
+) -> Reply<BTreeMap<String, BTreeSet<String>>> {
+    Ok(Json(broker.subscription_grants(&namespace).await?))
+}
+
+/// Unlike on a topic's routes, clients encode the name only once here.
+fn subscription(path: &Segments) -> Result<SubscriptionName, Refusal> {
+    Ok(SubscriptionName::parse(&path.text("{subscription}")?)?)
+}
+
+async fn grant_subscription(
+    State(broker): State<Broker>,
+    NamespacePath(namespace): NamespacePath,
+    path: Segments,
+    body: Body<BTreeSet<String>>,
+) -> Done {
+    let (name, roles) = (subscription(&path)?, body.required("a list of roles")?);
+    broker.grant_subscription(namespace, name, roles).await?;
+    DONE
+}
+
+async fn revoke_subscription(
+    State(broker): State<Broker>,
+    NamespacePath(namespace): NamespacePath,
+    path: Segments,
+) -> Done {
+    let (name, role) = (subscription(&path)?, path.text("{role}")?);
+    broker.revoke_subscription(namespace, name, role).await?;
+    DONE
+}
+
+async fn of_topic(State(broker): State<Broker>, TopicPath(topic): TopicPath) -> Reply<Grants> {
+    Ok(Json(broker.grants(topic.namespace(), Some(&topic)).await?))
+}
+
+async fn grant_topic(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    path: Segments,
+    body: Body<Actions>,
+) -> Done {
+    let actions = body.required("a list of actions")?;
+    change_topic(&broker, topic, &path, Some(actions)).await
+}
+
+async fn revoke_topic(
+    State(broker): State<Broker>,
+    TopicPath(topic): TopicPath,
+    path: Segments,
+) -> Done {
+    change_topic(&broker, topic, &path, None).await
+}
+
+async fn change_topic(
+    broker: &Broker,
+    topic: TopicName,
+    path: &Segments,
+    actions: Option<Actions>,
+) -> Done {
+    let grant = TopicGrant {
+        topic: topic.clone(),
+        role: path.text("{role}")?,
+        actions,
+    };
+    if !(broker.set_topic_grants(topic.namespace().clone(), vec![grant])).await? {
+        let reason = format!("the role has no permissions that are set on {topic} itself");
+        return Err(BrokerError::Invalid(reason).into());
+    }
+    DONE
+}
+
+/// Pulsar's `GrantTopicPermissionOptions`, or without actions `RevokeTopicPermissionOptions`.
+#[derive(Deserialize)]
+struct Wish {
+    topic: String,
+    role: String,
+    actions: Option<Actions>,
+}
+
+fn read_wishes(
+    body: Body<Vec<Wish>>,
+    grants: bool,
+) -> Result<(NamespaceName, Vec<TopicGrant>), Refusal> {
+    let read = |wish: Wish| {
+        if grants && wish.actions.is_none() {
+            return Err(Refusal::bad_request("each grant needs its actions"));
+        }
+        Ok(TopicGrant {
+            topic: TopicName::parse(&wish.topic)?,
+            role: wish.role,
+            actions: wish.actions.filter(|_| grants),
+        })
+    };
+    let wishes = body.required("a list of topics and roles")?.into_iter();
+    let wishes: Vec<_> = wishes.map(read).collect::<Result<_, _>>()?;
+    let mut namespaces = wishes.iter().map(|it| it.topic.namespace());
+    match namespaces.next() {
+        Some(first) if namespaces.all(|it| it == first) => Ok((first.clone(), wishes)),
+        _ => Err(Refusal::bad_request(
+            "the list needs topics, all of one namespace",
+        )),
+    }
+}
+
+async fn change_topics<const GRANTS: bool>(
+    State(broker): State<Broker>,
+    Extension(caller): Extension<Caller>,
+    body: Result<Body<Vec<Wish>>, Refusal>,
+) -> Done {
+    let wishes = body.and_then(|body| read_wishes(body, GRANTS));
+    let (namespace, grants) = wishes.map_err(|refusal| {
+        if broker.is_unrestricted(&caller) {
+            return refusal;
+        }
+        let reason = format!("the request names no tenant to manage: {}", refusal.reason);
+        Refusal::new(StatusCode::FORBIDDEN, reason)
+    })?;
+    (broker.authorize(&caller, Access::ManageTenant(namespace.tenant()))).await?;
+    broker.set_topic_grants(namespace, grants).await?;
     DONE
 }

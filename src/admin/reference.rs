@@ -1,0 +1,107 @@
+//! Keeps `docs/admin-routes.md` equal to the table of routes, and the table free of ambiguity. The
+//! test of permissions in `tests/security` walks that page.
+
+use std::{collections::BTreeMap, env, fs, path::Path};
+
+use super::{
+    Metrics, all_routes,
+    permission::Need,
+    table::{Action, Route},
+};
+use crate::names::Domain;
+
+const REGENERATE: &str = "REGENERATE=1 cargo test --lib admin::reference";
+const HEAD: &str = "\
+# Admin routes
+
+<!-- This page is generated from src/admin. -->
+
+Every route, with the permission that it asks for; [security.md](security.md) says who has each. `{domain}` is
+`persistent` or `non-persistent`. The last column names what a route refuses with 501. Paths of version 1 are served
+by their twins here.
+
+| Path | Methods | Permission | Not supported |
+|---|---|---|---|
+";
+
+fn describe(need: Need) -> &'static str {
+    match need {
+        Need::Nothing => "none",
+        Need::Scrape => "metrics",
+        Need::AnyRole => "any role",
+        Need::Lookup => "look up",
+        Need::Produce => "produce",
+        Need::Consume => "use the subscription",
+        Need::Inspect => "consume",
+        Need::ListTopics => "list topics",
+        Need::ConsumeNamespace => "consume the namespace",
+        Need::TenantAdmin => "tenant admin",
+        Need::NamedTenantAdmin => "admin of the body's tenant",
+        Need::SuperUser => "super user",
+    }
+}
+
+#[test]
+fn the_page_of_routes_is_current() {
+    let routes = all_routes(Metrics::install());
+    let mut rows = BTreeMap::<_, Vec<_>>::new();
+    for route in routes.iter() {
+        let refused = match route.action {
+            Action::Handle(_) => "",
+            Action::Refuse(what) => what,
+        };
+        let row = (&*route.pattern.0, describe(route.need), refused);
+        rows.entry(row).or_default().push(route.method.as_str());
+    }
+    let mut wanted = HEAD.to_owned();
+    for ((path, need, refused), methods) in rows {
+        wanted += &format!(
+            "| `{path}` | {} | {need} | {refused} |\n",
+            methods.join(" ")
+        );
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/admin-routes.md");
+    if env::var_os("REGENERATE").is_some() {
+        fs::write(path, wanted).unwrap();
+    } else {
+        let is_current = fs::read_to_string(path).unwrap() == wanted;
+        assert!(
+            is_current,
+            "docs/admin-routes.md is stale. Run: {REGENERATE}"
+        );
+    }
+}
+
+/// Whether some request fits both, and neither has more literal text.
+fn are_ambiguous(first: &str, second: &str) -> bool {
+    let is_name = |segment: &str| segment.starts_with('{');
+    let literal = |path: &str| -> usize {
+        path.split('/')
+            .filter(|it| !is_name(it))
+            .map(str::len)
+            .sum()
+    };
+    let mut pairs = first.split('/').zip(second.split('/'));
+    pairs.all(|(one, other)| one == other || is_name(one) || is_name(other))
+        && first.split('/').count() == second.split('/').count()
+        && literal(first) == literal(second)
+}
+
+#[test]
+fn no_two_routes_are_ambiguous() {
+    assert!(are_ambiguous("/{a}/one", "/two/{b}") && are_ambiguous("/x/{a}", "/x/{b}"));
+    assert!(!are_ambiguous("/x/{a}", "/x/word") && !are_ambiguous("/x/one", "/x/two"));
+    let routes = all_routes(Metrics::install());
+    let spell =
+        |route: &Route| Domain::ALL.map(|it| route.pattern.0.replace("{domain}", it.as_str()));
+    let routes = Vec::from_iter(routes.iter().map(|route| (&route.method, spell(route))));
+    let mut clashes = Vec::new();
+    for (index, (method, paths)) in routes.iter().enumerate() {
+        for (_, others) in routes[..index].iter().filter(|it| it.0 == *method) {
+            if (paths.iter()).any(|path| others.iter().any(|other| are_ambiguous(path, other))) {
+                clashes.push(format!("{method} {} and {}", paths[0], others[0]));
+            }
+        }
+    }
+    assert!(clashes.is_empty(), "{clashes:#?}");
+}
