@@ -67,6 +67,7 @@ impl From<BrokerError> for Refusal {
             | E::Fenced(_)
             | E::Terminated
             | E::OverQuota { .. }
+            | E::TenantFull { .. }
             | E::TransactionState(_)
             | E::TransactionConflict(_) => StatusCode::CONFLICT,
             E::NotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
@@ -83,6 +84,7 @@ impl From<BrokerError> for Refusal {
             | E::InUse(_)
             | E::BadHashRanges(_)
             | E::Checksum
+            | E::Unencrypted
             | E::Metadata(MetadataError::Refused { .. }) => StatusCode::PRECONDITION_FAILED,
             E::Storage(_) | E::Metadata(_) => StatusCode::INTERNAL_SERVER_ERROR,
             E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,

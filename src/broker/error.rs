@@ -63,6 +63,13 @@ pub enum BrokerError {
     /// With `hold`, producers should wait rather than fail their sends.
     #[error("the topic's backlog quota is exceeded")]
     OverQuota { hold: bool },
+    #[error(
+        "tenant {tenant} has reached its storage cap of {limit_bytes} bytes: publishing resumes \
+         when space is freed or the cap is raised"
+    )]
+    TenantFull { tenant: String, limit_bytes: u64 },
+    #[error("the topic's policy requires messages to be encrypted")]
+    Unencrypted,
     #[error("{0}")]
     NoCoordinator(String),
     #[error("{0}")]

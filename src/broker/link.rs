@@ -45,6 +45,10 @@ impl<T> Reply<T> {
         Self(None)
     }
 
+    pub fn is_none(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn send(mut self, outcome: Result<T, BrokerError>) {
         if let Some(answer) = self.0.take() {
             answer(outcome);
@@ -84,6 +88,17 @@ pub trait ProducerLink: ClientLink {
     fn confirmed(&self, sends: &[SendId], first: Position);
 
     fn failed(&self, send: SendId, error: &BrokerError);
+
+    /// Sends have to wait for a rate limit, so the door may count them apart by replacing their hold.
+    /// False if it has no room for them.
+    fn park(&self, _hold: &mut Hold, _sends: usize, _bytes: u64) -> bool {
+        true
+    }
+
+    /// Whether its waiting sends have long kept acknowledgements and permits from being read.
+    fn is_in_the_way(&self) -> bool {
+        false
+    }
 }
 
 pub struct Delivery {
@@ -94,6 +109,16 @@ pub struct Delivery {
 }
 
 pub trait ConsumerLink: ClientLink {
+    /// The id that the client gave it on its connection.
+    fn client_id(&self) -> u64 {
+        0
+    }
+
+    /// `None` while authentication is off.
+    fn role(&self) -> Option<String> {
+        None
+    }
+
     /// How many more bytes the connection should be given now. One entry may overshoot it.
     fn room(&self) -> usize;
 

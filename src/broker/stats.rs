@@ -136,6 +136,14 @@ pub struct ClientInfo {
     pub metadata: BTreeMap<String, String>,
 }
 
+impl ClientInfo {
+    /// Its address without the port.
+    pub fn host(&self) -> &str {
+        let address = self.address.as_str();
+        address.rsplit_once(':').map_or(address, |(host, _)| host)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct TopicStats {
     pub persistent: bool,

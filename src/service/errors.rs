@@ -32,7 +32,7 @@ pub(super) fn code(error: &BrokerError) -> ServerError {
         BrokerError::Fenced(_) => ServerError::ProducerFenced,
         BrokerError::Terminated => ServerError::TopicTerminatedError,
         BrokerError::OverQuota { hold: true } => ServerError::ProducerBlockedQuotaExceededError,
-        BrokerError::OverQuota { hold: false } => {
+        BrokerError::OverQuota { hold: false } | BrokerError::TenantFull { .. } => {
             ServerError::ProducerBlockedQuotaExceededException
         }
         BrokerError::NoCoordinator(_) => ServerError::TransactionCoordinatorNotFound,
@@ -42,7 +42,7 @@ pub(super) fn code(error: &BrokerError) -> ServerError {
         BrokerError::Checksum => ServerError::ChecksumError,
         BrokerError::Unavailable(_) => ServerError::ServiceNotReady,
         BrokerError::DiskFull | BrokerError::Storage(_) => ServerError::PersistenceError,
-        BrokerError::NoConsumer | BrokerError::Metadata(_) => ServerError::MetadataError,
+        BrokerError::NoConsumer | BrokerError::Unencrypted | BrokerError::Metadata(_) => ServerError::MetadataError,
     }
 }
 

@@ -123,6 +123,7 @@ impl Peer {
             self.end("the client reads nothing, and others need the memory that its messages take");
         }
         self.outbox.discard();
+        self.pending.note_deserted();
         outcome
     }
 

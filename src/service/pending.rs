@@ -5,23 +5,37 @@
 //!
 //! Every connection may have something pending, however full the budget is. So that this stays
 //! small, a large frame waits for room before it is read.
+//!
+//! Sends that wait for a rate limit are parked: they are counted apart, so that a throttled client
+//! takes nothing from the others.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::{sync::{Notify, OwnedSemaphorePermit, Semaphore}, time::Instant};
 
 use crate::broker::link::Hold;
 
 /// What one connection may have pending. Enough to keep a disk busy.
 const CONNECTION_LIMIT_BYTES: usize = 16 << 20;
+/// What one connection may have parked before it is paused, and what it may once all have their share.
+const PARKED_LIMIT_BYTES: usize = 4 << 20;
+const PARKED_MINIMUM_BYTES: usize = 256 << 10;
+/// What all may have parked. A large frame can overshoot that, and none is parked beyond twice as much.
+const ALL_PARKED_BYTES: usize = 32 << 20;
+/// How long parked sends may keep a connection's acknowledgements and permits from being read.
+const LONGEST_OBSTRUCTION: Duration = Duration::from_secs(2);
 
 /// The sum over all connections.
 pub(super) struct Total {
     bytes: AtomicUsize,
+    parked: AtomicUsize,
     limit: usize,
     /// Kibibytes of large frames, from before they are read until they are finished.
     large_frames: Arc<Semaphore>,
@@ -33,6 +47,7 @@ impl Total {
         let large_frames = Arc::new(Semaphore::new(limit.div_ceil(1024)));
         Self {
             bytes,
+            parked: AtomicUsize::new(0),
             limit,
             large_frames,
         }
@@ -42,6 +57,11 @@ impl Total {
 pub(super) struct Pending {
     total: Arc<Total>,
     bytes: AtomicUsize,
+    parked: AtomicUsize,
+    /// Since when parked sends have paused the socket again and again.
+    backed_up_since: Mutex<Option<Instant>>,
+    has_consumed: AtomicBool,
+    is_deserted: AtomicBool,
     released: Notify,
     /// The room for the large frame that is being read. Its request takes it over.
     admission: Mutex<Option<OwnedSemaphorePermit>>,
@@ -49,11 +69,17 @@ pub(super) struct Pending {
 
 struct Charge(Arc<Pending>, usize);
 
+struct Parked(Arc<Pending>, usize);
+
 impl Pending {
     pub fn new(total: Arc<Total>) -> Arc<Self> {
         Arc::new(Self {
             total,
             bytes: AtomicUsize::new(0),
+            parked: AtomicUsize::new(0),
+            backed_up_since: Mutex::new(None),
+            has_consumed: AtomicBool::new(false),
+            is_deserted: AtomicBool::new(false),
             released: Notify::new(),
             admission: Mutex::new(None),
         })
@@ -63,6 +89,39 @@ impl Pending {
         self.bytes.fetch_add(bytes, SeqCst);
         self.total.bytes.fetch_add(bytes, SeqCst);
         Box::new((Charge(self.clone(), bytes), self.admission.lock().take()))
+    }
+
+    /// `None` if there is no room.
+    pub fn park(self: &Arc<Self>, bytes: usize) -> Option<Hold> {
+        let own = self.parked.fetch_add(bytes, SeqCst) + bytes;
+        let all = self.total.parked.fetch_add(bytes, SeqCst);
+        let hold: Hold = Box::new(Parked(self.clone(), bytes));
+        (own <= PARKED_MINIMUM_BYTES || all <= 2 * ALL_PARKED_BYTES).then_some(hold)
+    }
+
+    fn has_parked_too_much(&self) -> bool {
+        let own = self.parked.load(SeqCst);
+        let is_crowded = || self.total.parked.load(SeqCst) > ALL_PARKED_BYTES;
+        (own > PARKED_LIMIT_BYTES || (own > PARKED_MINIMUM_BYTES && is_crowded()))
+            && !self.is_deserted.load(SeqCst)
+    }
+
+    /// The client has sent acknowledgements or permits, so more may be on their way.
+    pub fn note_consuming(&self) {
+        self.has_consumed.store(true, SeqCst);
+    }
+
+    /// The client has gone. Only reading on finds the end of its socket, which frees its producers.
+    pub fn note_deserted(&self) {
+        self.is_deserted.store(true, SeqCst);
+        self.released.notify_one();
+    }
+
+    pub fn obstructs_consumers(&self) -> bool {
+        let since = *self.backed_up_since.lock();
+        since.is_some_and(|it| it.elapsed() >= LONGEST_OBSTRUCTION)
+            && self.has_consumed.load(SeqCst)
+            && self.has_parked_too_much()
     }
 
     pub async fn admit_large_frame(&self, bytes: usize) {
@@ -85,10 +144,14 @@ impl Pending {
         let own = self.bytes.load(SeqCst);
         own > CONNECTION_LIMIT_BYTES
             || (own > 0 && self.total.bytes.load(SeqCst) > self.total.limit)
+            || self.has_parked_too_much()
     }
 
     pub async fn resumed(&self) {
         while self.must_pause() {
+            if self.has_parked_too_much() {
+                self.backed_up_since.lock().get_or_insert_with(Instant::now);
+            }
             self.released.notified().await;
         }
     }
@@ -99,6 +162,18 @@ impl Drop for Charge {
         let Self(pending, bytes) = self;
         pending.total.bytes.fetch_sub(*bytes, SeqCst);
         pending.bytes.fetch_sub(*bytes, SeqCst);
+        pending.released.notify_one();
+    }
+}
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        let Self(pending, bytes) = self;
+        pending.total.parked.fetch_sub(*bytes, SeqCst);
+        let left = pending.parked.fetch_sub(*bytes, SeqCst) - *bytes;
+        if left <= PARKED_LIMIT_BYTES / 2 && !pending.has_parked_too_much() {
+            *pending.backed_up_since.lock() = None;
+        }
         pending.released.notify_one();
     }
 }
@@ -120,6 +195,21 @@ mod tests {
         assert!((&mut admitted).now_or_never().is_none());
         drop(request);
         assert!(admitted.now_or_never().is_some());
+    }
+
+    #[test]
+    fn parked_sends_are_bounded_and_pause_only_those_who_have_many() {
+        let total = Arc::new(Total::new(100));
+        let connection = || Pending::new(total.clone());
+        let floods = Vec::from_iter((0..100).map_while(|_| {
+            let flooding = connection();
+            let hold = flooding.park(5 << 20)?;
+            flooding.must_pause().then_some(hold)
+        }));
+        assert_eq!(floods.len(), 13);
+        let modest = connection();
+        let holds = (modest.hold(50), modest.park(1000));
+        assert!(holds.1.is_some() && !modest.must_pause());
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     broker::{
         BrokerError,
-        link::{ProducerLink, SendId},
+        link::{Hold, ProducerLink, SendId},
         topic::{Producer, Sends},
     },
     names::{Position, TxnId},
@@ -92,6 +92,9 @@ impl Connection {
     }
 
     pub(super) fn pass_on_sends(&mut self) {
+        if !self.gathering_consumers.is_empty() {
+            self.peer.pending.note_consuming();
+        }
         for id in self.gathering_producers.drain(..) {
             if let Some(producer) = self.producers.get_mut(id).and_then(|it| it.state.as_mut()) {
                 producer.sender.pass_on(&self.peer);
@@ -132,6 +135,16 @@ impl ProducerLink for ToProducer {
                 position = position.next();
             }
         });
+    }
+
+    fn park(&self, hold: &mut Hold, sends: usize, bytes: u64) -> bool {
+        let bytes = bytes as usize + sends * SEND_OVERHEAD_BYTES;
+        let parked = self.link.peer.pending.park(bytes);
+        parked.map(|parked| *hold = parked).is_some()
+    }
+
+    fn is_in_the_way(&self) -> bool {
+        self.link.peer.pending.obstructs_consumers()
     }
 
     fn failed(&self, send: SendId, error: &BrokerError) {

@@ -1,6 +1,7 @@
 //! The statistics of a topic, or of all its partitions.
 
 use axum::{Json, extract::State, http::StatusCode};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{TOPIC, topics::metadata};
@@ -12,8 +13,15 @@ use crate::{
         stats::{self, Detail},
         table::Routes,
     },
-    broker::{Broker, TopicKind},
+    broker::{
+        Broker, BrokerError, TopicKind,
+        stats::{StatsOptions, TopicStats},
+    },
+    names::TopicName,
 };
+
+/// How many partitions are asked at once.
+const FAN_OUT: usize = 32;
 
 pub fn add(routes: &mut Routes) {
     routes.at(format!("{TOPIC}/stats")).get(Need::Lookup, stats);
@@ -23,11 +31,22 @@ pub fn add(routes: &mut Routes) {
 }
 
 fn detail(options: &Options) -> Result<Detail, Refusal> {
-    options.refuse_flag("getEarliestTimeInBacklog")?;
+    // The backlog is always exact.
+    options.flag("getPreciseBacklog")?;
     Ok(Detail {
         publishers: !options.flag("excludePublishers")?,
         consumers: !options.flag("excludeConsumers")?,
+        backlog_sizes: options.flag_or("subscriptionBacklogSize", true)?,
+        earliest_times: options.flag("getEarliestTimeInBacklog")?,
     })
+}
+
+async fn ask(broker: &Broker, log: &TopicName, detail: Detail) -> Result<TopicStats, BrokerError> {
+    let options = StatsOptions {
+        backlog_age: true,
+        earliest_times: detail.earliest_times,
+    };
+    broker.topic(log, false).await?.stats_with(options).await
 }
 
 async fn stats(
@@ -40,7 +59,7 @@ async fn stats(
         let reason = format!("topic {name} has partitions: ask for its partitioned-stats");
         return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     }
-    let stats = broker.topic(&name, false).await?.stats().await?;
+    let stats = ask(&broker, &name, detail).await?;
     Ok(Json(stats::topic(&stats, broker.id(), detail)))
 }
 
@@ -50,11 +69,16 @@ async fn partitioned_stats(
     options: Options,
 ) -> Reply<Value> {
     let (detail, per_partition) = (detail(&options)?, options.flag_or("perPartition", true)?);
-    let (kind, partitions) = broker.whole_stats(&name).await?;
+    let (kind, broker) = (broker.kind(&name).await?, &broker);
     if !matches!(kind, TopicKind::Partitioned(_)) {
         let reason = format!("topic {name} is not partitioned: ask for its stats");
         return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     }
+    let asks = stream::iter(kind.logs(&name)?).map(|log| async move {
+        let stats = ask(broker, &log, detail).await;
+        stats.map(|stats| (log, stats))
+    });
+    let partitions: Vec<_> = asks.buffered(FAN_OUT).try_collect().await?;
     let each = partitions.iter().filter(|_| per_partition);
     let each = each.map(|(name, it)| (name.to_string(), stats::topic(it, broker.id(), detail)));
     let each = Value::from_iter(each);

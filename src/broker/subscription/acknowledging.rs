@@ -27,7 +27,9 @@ impl Subscription {
             let consumer = &mut group.consumers[index];
             match item {
                 Feedback::Flow(more) => {
-                    consumer.permits = consumer.permits.saturating_add(more.into())
+                    consumer.permits = consumer.permits.saturating_add(more.into());
+                    consumer.meters.note_flow(now);
+                    self.meters.note_flow(now);
                 }
                 Feedback::Ack(ack) if !acks.has_room_for(&ack) => {
                     if !std::mem::replace(&mut consumer.lost_an_ack, true) {
@@ -46,10 +48,8 @@ impl Subscription {
                 }
             }
         }
-        if acked > 0 {
-            self.meters.acked.record(acked, 0, now);
-            group.consumers[index].meters.acked.record(acked, 0, now);
-        }
+        self.meters.acked.count(acked, now);
+        group.consumers[index].meters.acked.count(acked, now);
         if !returned.is_empty() {
             let point = self.cursor.sync_point();
             self.waiters

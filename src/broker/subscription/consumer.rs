@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use crate::{
     broker::{
         link::{ConsumerLink, Delivery},
-        meter::Meter,
+        meter::{Amount, Meter},
         stats::{ClientInfo, SubscriptionType},
     },
     clock::Now,
@@ -58,6 +58,9 @@ pub(super) struct Meters {
     pub delivered: Meter,
     pub acked: Meter,
     pub redelivered: Meter,
+    /// When permits were first and last given, or 0.
+    pub first_flow_ms: u64,
+    pub last_flow_ms: u64,
 }
 
 impl Meters {
@@ -66,7 +69,16 @@ impl Meters {
             delivered: Meter::new(now),
             acked: Meter::new(now),
             redelivered: Meter::new(now),
+            first_flow_ms: 0,
+            last_flow_ms: 0,
         }
+    }
+
+    pub fn note_flow(&mut self, now: Now) {
+        if self.first_flow_ms == 0 {
+            self.first_flow_ms = now.ms;
+        }
+        self.last_flow_ms = now.ms;
     }
 }
 
@@ -88,8 +100,7 @@ pub(super) struct Consumer {
     /// Bytes that the connection takes in this dispatch.
     room: usize,
     batch: Vec<Delivery>,
-    batch_messages: u64,
-    batch_bytes: u64,
+    batch_amount: Amount,
 }
 
 impl Consumer {
@@ -97,7 +108,6 @@ impl Consumer {
         id: ConsumerId,
         spec: ConsumerSpec,
         link: Arc<dyn ConsumerLink>,
-        unacked_limit: u64,
         now: Now,
     ) -> Self {
         Self {
@@ -110,11 +120,10 @@ impl Consumer {
             told_of_end: false,
             lost_an_ack: false,
             meters: Meters::new(now),
-            unacked_limit,
+            unacked_limit: u64::MAX,
             room: 0,
             batch: Vec::new(),
-            batch_messages: 0,
-            batch_bytes: 0,
+            batch_amount: Amount::default(),
         }
     }
 
@@ -122,8 +131,8 @@ impl Consumer {
         self.unacked >= self.unacked_limit
     }
 
-    pub fn begin_dispatch(&mut self) {
-        self.room = self.link.room();
+    pub fn begin_dispatch(&mut self, unacked_limit: u64) {
+        (self.room, self.unacked_limit) = (self.link.room(), unacked_limit);
     }
 
     #[inline]
@@ -140,8 +149,9 @@ impl Consumer {
         let bytes = entry.body().len();
         self.permits -= i64::from(messages);
         self.room = self.room.saturating_sub(bytes + FRAME_BYTES);
-        self.batch_messages += u64::from(messages);
-        self.batch_bytes += bytes as u64;
+        self.batch_amount.messages += u64::from(messages);
+        self.batch_amount.bytes += bytes as u64;
+        self.batch_amount.chunks += u64::from(entry.is_chunk());
         self.batch.push(Delivery {
             entry: entry.clone(),
             redeliveries,
@@ -155,12 +165,15 @@ impl Consumer {
         if self.batch.is_empty() {
             return;
         }
+        let amount = Amount {
+            entries: self.batch.len() as u64,
+            ..std::mem::take(&mut self.batch_amount)
+        };
         self.link.deliver(self.batch.drain(..), self.spec.epoch);
         self.batch.shrink_to(IDLE_BATCH_CAPACITY);
         for meter in totals.into_iter().chain([&mut self.meters.delivered]) {
-            meter.record(self.batch_messages, self.batch_bytes, now);
+            meter.record(amount, now);
         }
-        (self.batch_messages, self.batch_bytes) = (0, 0);
     }
 
     /// Whether only its connection kept it from taking more in the last dispatch.

@@ -1,8 +1,6 @@
 //! Decides which consumer gets which entry. Dispatchers are synchronous: after any event they are
 //! asked to work out afresh what can be sent, from what is in memory.
 
-use std::ops::RangeInclusive;
-
 use tokio::time::Instant;
 
 use super::{
@@ -16,11 +14,19 @@ use super::{
     slots::Slot,
 };
 use crate::{
-    broker::{BrokerError, stats::SubscriptionType},
+    broker::{BrokerError, isolation::Allowance, stats::SubscriptionType},
     config::Config,
     managed_ledger::{Ack, AckSet, BatchBits, Entry, EntrySet, Feed},
     names::{Position, TopicName},
 };
+
+/// What the dispatch rates leave for one dispatch.
+pub(super) struct Ration {
+    pub allowance: Allowance,
+    pub counts_batches_once: bool,
+    /// A consumer could have taken more.
+    pub fell_short: bool,
+}
 
 /// What one dispatch works on.
 pub(super) struct Round<'a> {
@@ -31,6 +37,7 @@ pub(super) struct Round<'a> {
     pub not_due: Option<&'a EntrySet>,
     /// The messages that the consumers could take, as a guide for the size of a read.
     pub appetite: i64,
+    pub ration: &'a mut Ration,
 }
 
 impl<'a> Round<'a> {
@@ -71,15 +78,30 @@ impl<'a> Round<'a> {
                 .is_some_and(|it| it.redeliveries > 0)
     }
 
-    /// `None` while the entry is being read.
+    /// `None` while the entry is being read, or has to wait for a dispatch rate.
     #[inline]
     pub fn entry(&mut self, position: Position) -> Option<&'a Entry> {
+        if !self.ration.allowance.is_left() {
+            self.ration.fell_short = true;
+            return None;
+        }
         self.feed.entry(position, self.appetite)
     }
 
     /// Returns the number of messages sent, unless none of the entry's can be.
     #[inline]
     pub fn send(&mut self, entry: &Entry, consumer: &mut Consumer) -> Option<u32> {
+        let messages = self.hand_over(entry, consumer)?;
+        let cost = match self.ration.counts_batches_once {
+            true => 1,
+            false => messages,
+        };
+        self.ration.allowance.spend(cost, entry.body().len());
+        Some(messages)
+    }
+
+    #[inline]
+    fn hand_over(&mut self, entry: &Entry, consumer: &mut Consumer) -> Option<u32> {
         let (position, mut remaining) = (entry.position(), entry.survivors());
         if remaining.is_none() && !self.acks.has_special_entries() {
             return Some(consumer.take(entry, None, 0));
@@ -237,10 +259,19 @@ impl Dispatcher {
         }
     }
 
-    pub fn hash_ranges(&self) -> std::collections::BTreeMap<ConsumerId, Vec<RangeInclusive<Slot>>> {
+    /// The entries after `mark` that have been passed once, and wait to be sent.
+    pub fn replay_entries(&self, mark: Position) -> u64 {
         match self {
-            Self::KeyShared(keyed) => keyed.owners().ranges(),
-            Self::Single(_) | Self::Shared(_) => Default::default(),
+            Self::Single(_) => 0,
+            Self::Shared(shared) => shared.replay_entries(mark),
+            Self::KeyShared(keyed) => keyed.replay_entries(mark),
+        }
+    }
+
+    pub fn key_shared(&self) -> Option<&KeyShared> {
+        match self {
+            Self::KeyShared(keyed) => Some(keyed),
+            Self::Single(_) | Self::Shared(_) => None,
         }
     }
 }

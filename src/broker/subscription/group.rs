@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{
     ConsumerId, ConsumerSpec,
     consumer::{Consumer, Consumers},
-    dispatcher::{Dispatcher, Round},
+    dispatcher::{Dispatcher, Ration, Round},
     held::Held,
 };
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     config::Config,
     managed_ledger::{Ack, AckSet, BatchBits, EntrySet, Feed, View},
     names::{Position, TopicName},
+    policy::Limits,
 };
 
 pub(super) struct Group {
@@ -22,25 +23,16 @@ pub(super) struct Group {
     pub dispatcher: Dispatcher,
     pub held: Held,
     kind: SubscriptionType,
-    unacked_per_consumer: u64,
     keeps_partial_acks: bool,
 }
 
 impl Group {
     pub fn new(first: &ConsumerSpec, topic: &TopicName, config: &Config) -> Self {
-        let limit = |setting: u32| {
-            if setting == 0 {
-                u64::MAX
-            } else {
-                setting.into()
-            }
-        };
         Self {
             consumers: Consumers::default(),
             dispatcher: Dispatcher::new(first, topic, config),
-            held: Held::new(limit(config.policies.max_unacked_messages_per_subscription)),
+            held: Held::default(),
             kind: first.kind,
-            unacked_per_consumer: limit(config.policies.max_unacked_messages_per_consumer),
             keeps_partial_acks: config.messaging.acknowledgment_at_batch_index_level_enabled,
         }
     }
@@ -63,7 +55,6 @@ impl Group {
             id,
             spec.clone(),
             link.clone(),
-            self.unacked_per_consumer,
             now,
         );
         self.consumers.add(consumer);
@@ -188,16 +179,23 @@ impl Group {
         feed: Feed<'a>,
         acks: &'a mut AckSet,
         not_due: &'a EntrySet,
+        (limits, ration): (&Limits, &'a mut Ration),
         now: Now,
     ) {
-        self.consumers.iter_mut().for_each(Consumer::begin_dispatch);
+        let or_none = |limit: Option<u32>| limit.map_or(u64::MAX, u64::from);
+        self.held.limit = or_none(limits.unacked_per_subscription);
+        for consumer in self.consumers.iter_mut() {
+            consumer.begin_dispatch(or_none(limits.unacked_per_consumer));
+        }
+        let allowed = i64::try_from(ration.allowance.messages()).unwrap_or(i64::MAX);
         let mut round = Round {
             feed,
             acks,
             held: &mut self.held,
             // As in Pulsar, one consumer that gets everything in order gets delayed entries at once.
             not_due: Some(not_due).filter(|it| !it.is_empty() && self.dispatcher.shares_entries()),
-            appetite: self.consumers.appetite(),
+            appetite: self.consumers.appetite().min(allowed),
+            ration,
         };
         (self.dispatcher).dispatch(&mut round, &mut self.consumers, now.instant);
     }

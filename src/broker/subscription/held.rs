@@ -24,18 +24,20 @@ pub(super) struct Holding {
 pub(super) struct Held {
     entries: BTreeMap<Position, Holding>,
     messages: u64,
-    limit: u64,
+    pub limit: u64,
 }
 
-impl Held {
-    pub fn new(limit: u64) -> Self {
+impl Default for Held {
+    fn default() -> Self {
         Self {
             entries: BTreeMap::new(),
             messages: 0,
-            limit,
+            limit: u64::MAX,
         }
     }
+}
 
+impl Held {
     pub fn messages(&self) -> u64 {
         self.messages
     }

@@ -18,7 +18,7 @@ use super::{
     held::Held,
     slots::{Owners, Slot},
 };
-use crate::{broker::BrokerError, config::Config, managed_ledger::EntrySet, names::Position};
+use crate::{broker::{BrokerError, stats::{DrainingSlot, KeySharedMode}}, config::Config, managed_ledger::EntrySet, names::Position};
 
 /// What one consumer has yet to get of the entries that the scan has passed.
 #[derive(Default)]
@@ -46,6 +46,7 @@ struct Drain {
     holder: ConsumerId,
     held: usize,
     first_passed: Position,
+    passed_over: u64,
 }
 
 pub(super) struct KeyShared {
@@ -59,6 +60,8 @@ pub(super) struct KeyShared {
     chunks: Chunks,
     lanes: BTreeMap<ConsumerId, Lane>,
     draining: BTreeMap<Slot, Drain>,
+    /// How many slots each consumer has finished draining.
+    drained: BTreeMap<ConsumerId, u64>,
 }
 
 impl KeyShared {
@@ -86,11 +89,36 @@ impl KeyShared {
             chunks: Chunks::default(),
             lanes: BTreeMap::new(),
             draining: BTreeMap::new(),
+            drained: BTreeMap::new(),
         }
     }
 
     pub fn owners(&self) -> &Owners {
         &self.owners
+    }
+
+    pub fn mode(&self) -> KeySharedMode {
+        KeySharedMode {
+            sticky: self.owners.is_sticky(),
+            allow_out_of_order: self.allow_out_of_order,
+        }
+    }
+
+    /// The slots that a consumer is draining, and how many it has finished.
+    pub fn draining(&self, holder: ConsumerId) -> (Vec<DrainingSlot>, u64) {
+        let own = self.draining.iter().filter(|(_, it)| it.holder == holder);
+        let slots = own.map(|(&slot, drain)| DrainingSlot {
+            slot,
+            held_entries: drain.held as u64,
+            passed_over: drain.passed_over,
+        });
+        let finished = self.drained.get(&holder);
+        (slots.collect(), finished.copied().unwrap_or(0))
+    }
+
+    pub fn replay_entries(&self, mark: Position) -> u64 {
+        let waiting = |lane: &Lane| lane.waiting.range(mark.next()..).count() as u64;
+        self.offered.count_after(mark) + self.lanes.values().map(waiting).sum::<u64>()
     }
 
     pub fn admit(&mut self, id: ConsumerId, spec: &ConsumerSpec) -> Result<(), BrokerError> {
@@ -109,6 +137,7 @@ impl KeyShared {
         if consumers.find(changed).is_none() {
             self.owners.remove(changed);
             self.chunks.forget(changed);
+            self.drained.remove(&changed);
         }
         self.rescan();
         self.lanes = consumers
@@ -125,6 +154,7 @@ impl KeyShared {
                     holder: holding.consumer,
                     held: 0,
                     first_passed: Position::LATEST,
+                    passed_over: 0,
                 });
                 drain.held += 1;
             }
@@ -188,6 +218,7 @@ impl KeyShared {
                 if let Some(lane) = lane {
                     lane.reread_from(drain.first_passed);
                 }
+                *self.drained.entry(drain.holder).or_default() += 1;
                 self.draining.remove(&slot);
             }
         } else if let Some(lane) = lane.filter(|_| !acknowledged)
@@ -292,5 +323,6 @@ fn passes_over(draining: &mut BTreeMap<Slot, Drain>, slot: Slot, position: Posit
         return false;
     };
     drain.first_passed = drain.first_passed.min(position);
+    drain.passed_over += 1;
     true
 }

@@ -10,6 +10,7 @@ pub(super) mod internals;
 mod key_shared;
 pub(super) mod moving;
 mod report;
+mod sending;
 mod shared;
 mod single;
 mod slots;
@@ -24,18 +25,20 @@ use std::{
 use consumer::Meters;
 pub use consumer::{ConsumerId, ConsumerSpec, Feedback, KeyPolicy};
 use group::Group;
+use report::History;
+pub(super) use sending::Turn;
 use tokio::time::Instant;
 
 use super::{
     BrokerError,
+    isolation::{Bucket, Pacer},
     link::{ConsumerLink, Reply},
-    meter::Meter,
-    stats::SubscriptionType,
+    stats::{ClientInfo, SubscriptionType},
 };
 use crate::{
     clock::Now,
     config::Config,
-    managed_ledger::{Ack, Cursor, EntrySet, Ledgers, LogError, ManagedLedger, SyncPoint, View},
+    managed_ledger::{Ack, Cursor, Ledgers, LogError, ManagedLedger, SyncPoint, View},
     names::{Position, TopicName},
 };
 
@@ -49,18 +52,6 @@ enum Waiter {
     Redeliver(ConsumerId, Vec<Position>),
 }
 
-/// What a topic gives its subscriptions to dispatch with.
-pub(super) struct Turn<'a> {
-    pub log: &'a mut ManagedLedger,
-    /// Entries were confirmed, read or made visible.
-    pub log_changed: bool,
-    pub not_due: &'a EntrySet,
-    pub delivered: &'a mut Meter,
-    /// Makes the callback for a consumer that has to wait for room.
-    pub resume: &'a dyn Fn(ConsumerId) -> Box<dyn FnOnce() + Send>,
-    pub now: Now,
-}
-
 pub(super) struct Subscription {
     cursor: Cursor,
     group: Option<Group>,
@@ -71,14 +62,19 @@ pub(super) struct Subscription {
     lingers_until: Option<Instant>,
     needs_dispatch: bool,
     meters: Meters,
-    /// Entries that TTL has dropped.
+    /// Entries that were dropped for their age.
     expired: u64,
+    history: History,
+    /// For its own dispatch rate.
+    bucket: Bucket,
+    pacer: Pacer,
 }
 
 impl Subscription {
     pub fn new(mut cursor: Cursor, now: Now) -> Self {
         Self {
             settled_at: cursor.sync_point(),
+            history: History::new(cursor.acks.mark(), now),
             cursor,
             group: None,
             last_kind: None,
@@ -87,6 +83,8 @@ impl Subscription {
             needs_dispatch: false,
             meters: Meters::new(now),
             expired: 0,
+            bucket: Bucket::default(),
+            pacer: Pacer::default(),
         }
     }
 
@@ -104,6 +102,10 @@ impl Subscription {
 
     pub fn links(&self) -> impl Iterator<Item = (ConsumerId, &dyn ConsumerLink)> {
         (self.group.iter()).flat_map(|group| group.consumers.iter().map(|it| (it.id, &*it.link)))
+    }
+
+    pub fn clients(&self) -> impl Iterator<Item = &ClientInfo> {
+        (self.group.iter()).flat_map(|group| group.consumers.iter().map(|it| &it.spec.client))
     }
 
     pub fn stored_mark(&self) -> Position {
@@ -260,6 +262,7 @@ impl Subscription {
     /// Stores the cursor when that is due, and serves those who waited for it. An error means that
     /// the topic has to be loaded again.
     pub fn poll_cursor(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), LogError> {
+        self.history.observe(self.mark(), self.expired, now);
         while let Poll::Ready(outcome) = self.cursor.poll_write(cx, now.instant) {
             match outcome {
                 Err(error) if error.needs_reload() => return Err(error),
@@ -283,41 +286,13 @@ impl Subscription {
                 (Waiter::Reply(reply), _) => reply.send(failure.cloned().map_or(Ok(()), Err)),
                 (Waiter::Redeliver(id, positions), Some(group)) => {
                     let messages = group.redeliver(id, positions);
-                    self.meters.redelivered.record(messages, 0, now);
+                    self.meters.redelivered.count(messages, now);
                     if let Some(consumer) = group.consumers.find_mut(id) {
-                        consumer.meters.redelivered.record(messages, 0, now);
+                        consumer.meters.redelivered.count(messages, now);
                     }
                     self.needs_dispatch = true;
                 }
                 (Waiter::Redeliver(..), None) => {}
-            }
-        }
-    }
-
-    /// Sends whatever can be sent, if anything has happened.
-    pub fn dispatch(&mut self, turn: &mut Turn<'_>) {
-        let Some(group) = &mut self.group else { return };
-        let (now, acks, compacted) = (turn.now, &mut self.cursor.acks, group.reads_compacted());
-        let due = group
-            .dispatcher
-            .deadline()
-            .is_some_and(|at| at <= now.instant);
-        if !(std::mem::take(&mut self.needs_dispatch) || turn.log_changed || due) {
-            return;
-        }
-        group.dispatch(turn.log.feed(compacted), acks, turn.not_due, now);
-        let has_ended = turn.log.terminated().is_some()
-            && !turn.log.has_ceiling()
-            && acks
-                .next_unacknowledged(Position::EARLIEST, turn.log.view(compacted))
-                .is_none();
-        for consumer in group.consumers.iter_mut() {
-            consumer.end_dispatch([turn.delivered, &mut self.meters.delivered], now);
-            if consumer.lacks_room() && !std::mem::replace(&mut consumer.awaits_room, true) {
-                consumer.link.on_room((turn.resume)(consumer.id));
-            }
-            if has_ended && !std::mem::replace(&mut consumer.told_of_end, true) {
-                consumer.link.reached_end();
             }
         }
     }
@@ -331,7 +306,7 @@ impl Subscription {
     /// When it next needs attention if nothing else happens.
     pub fn deadline(&self) -> Option<Instant> {
         let dispatch = match &self.group {
-            Some(group) => group.dispatcher.deadline(),
+            Some(_) => self.dispatch_deadline(),
             None => self.lingers_until,
         };
         dispatch.into_iter().chain(self.cursor.deadline()).min()

@@ -104,6 +104,10 @@ impl Shared {
         turns
     }
 
+    pub fn replay_entries(&self, mark: Position) -> u64 {
+        self.replay.count_after(mark)
+    }
+
     pub fn needed(&self) -> Position {
         self.replay
             .first()

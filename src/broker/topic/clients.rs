@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
+use tokio::time::Instant;
+
 use super::{
     Granted, LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec, Topic,
     request::{
@@ -18,8 +20,7 @@ use crate::{
         stats::SubscriptionStats,
         subscription::{ConsumerId, ConsumerSpec, Feedback},
     },
-    managed_ledger::{Claim, NewEntry},
-    protocol::{MessageBody, Summary},
+    managed_ledger::Claim,
 };
 
 fn next_id() -> u64 {
@@ -65,6 +66,7 @@ impl Topic {
             subscription,
             spec,
             link,
+            counted: false,
             wanted: Arc::downgrade(&wanted),
             probed: false,
             reply,
@@ -77,31 +79,6 @@ impl Topic {
     }
 }
 
-impl Sends {
-    /// Adds an entry, unless it relies on something that the broker would not honour.
-    #[inline]
-    pub fn push(
-        &mut self,
-        id: SendId,
-        body: &MessageBody,
-        summary: &Summary<'_>,
-    ) -> Result<(), BrokerError> {
-        if summary.is_marker || summary.is_thinned {
-            return Err(BrokerError::Unsupported(
-                "markers and compacted batches from producers",
-            ));
-        }
-        self.needs_checkpoint |= summary.deliver_at_ms.is_some() || summary.txn.is_some();
-        self.ids.push(id);
-        self.entries.push(NewEntry::new(body, summary));
-        Ok(())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.ids.is_empty()
-    }
-}
-
 pub struct Producer {
     topic: Topic,
     id: ProducerId,
@@ -110,7 +87,8 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn publish(&self, sends: Sends, hold: Hold) {
+    pub fn publish(&self, mut sends: Sends, hold: Hold) {
+        sends.read_at = Some(Instant::now());
         self.request(ProducerRequest::Publish(sends, hold));
     }
 
@@ -119,7 +97,8 @@ impl Producer {
         self.request(ProducerRequest::Refuse(send, Box::new(error), hold));
     }
 
-    /// Answers after the receipts of its pending sends.
+    /// Answers after the receipts of its pending sends. With nobody to answer, those that wait for a
+    /// rate limit are dropped.
     pub fn close(&mut self, reply: Reply<()>) {
         self.wanted = None;
         self.request(ProducerRequest::Detach(reply));

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{config::Config, managed_ledger::proto::checkpoint_record, protocol::Summary};
+use super::sends::Facts;
+use crate::{config::Config, managed_ledger::proto::checkpoint_record};
 
 #[derive(Clone, Copy, Default)]
 struct Seen {
@@ -15,12 +16,6 @@ struct Seen {
 #[derive(Default)]
 pub(super) struct Dedup(BTreeMap<Box<[u8]>, Seen>);
 
-/// The id that an entry uses up. The chunks of a message share one, which only the last uses up.
-fn highest_id(entry: &Summary<'_>) -> Option<u64> {
-    let is_whole = entry.chunk.is_none_or(|chunk| chunk.is_last);
-    is_whole.then_some(entry.sequence_id.max(entry.highest_sequence_id))
-}
-
 impl Dedup {
     fn seen(&mut self, name: &[u8], now_ms: u64) -> &mut Seen {
         if !self.0.contains_key(name) {
@@ -32,18 +27,18 @@ impl Dedup {
     }
 
     /// Whether the entry is new. The original of one that is not may still be waiting for the log.
-    pub fn accept(&mut self, entry: &Summary<'_>, now_ms: u64) -> bool {
-        let seen = self.seen(entry.producer_name, now_ms);
-        let is_new = Some(entry.sequence_id) > seen.accepted;
+    pub fn accept(&mut self, entry: &Facts<'_>, now_ms: u64) -> bool {
+        let seen = self.seen(entry.producer, now_ms);
+        let is_new = Some(entry.sequence) > seen.accepted;
         if is_new {
-            seen.accepted = seen.accepted.max(highest_id(entry));
+            seen.accepted = seen.accepted.max(entry.uses_up);
         }
         is_new
     }
 
-    pub fn note_stored(&mut self, entry: &Summary<'_>, now_ms: u64) {
-        let seen = self.seen(entry.producer_name, now_ms);
-        seen.stored = seen.stored.max(highest_id(entry));
+    pub fn note_stored(&mut self, entry: &Facts<'_>, now_ms: u64) {
+        let seen = self.seen(entry.producer, now_ms);
+        seen.stored = seen.stored.max(entry.uses_up);
         seen.accepted = seen.accepted.max(seen.stored);
     }
 

@@ -56,6 +56,13 @@ impl Delays {
         &self.waiting
     }
 
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> u64 {
+        let runs = self.runs.values().map(|it| size_of_val(it) + it.delays.len());
+        let times = self.newest.len() * size_of::<(u64, u16)>() + runs.sum::<usize>();
+        times as u64 + self.waiting.encoded_bytes()
+    }
+
     /// Positions must rise.
     pub fn add(&mut self, position: Position, due_ms: u64) {
         let offset = |start: Position| {

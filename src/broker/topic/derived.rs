@@ -8,16 +8,18 @@
 use std::{
     collections::BTreeMap,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use prost::Message;
 use tokio::time::Instant;
 
-use super::{TopicContext, dedup::Dedup, delays::Delays};
+use super::{TopicContext, dedup::Dedup, delays::Delays, producers::Confirmed, sends::Facts};
 use crate::{
+    broker::stats::TransactionCounts,
     clock::Now,
     managed_ledger::{
-        Entry, EntrySet, LogError, LogStore, ManagedLedger, Record, Recorded, Records, SyncPoint,
+        EntrySet, LogError, LogStore, ManagedLedger, Record, Recorded, Records, SyncPoint,
         proto::{CheckpointRecord, checkpoint_record},
     },
     names::{Position, TopicName, TxnId},
@@ -50,24 +52,25 @@ pub(super) struct Derived {
     records: Option<Records>,
     /// The point at which the checkpoint came to exist. No entry that needs it is written before.
     created: SyncPoint,
+    /// Since when deduplication has been ahead of the checkpoint, and for how long it may be.
+    ahead: Option<(Instant, Duration)>,
+    ended: TransactionCounts,
 }
 
 impl State {
-    fn apply(&mut self, entry: &Entry, now_ms: u64) {
-        let summary = entry.summary();
+    fn apply(&mut self, position: Position, entry: &Facts<'_>, bytes: u64, now_ms: u64) {
         if let Some(dedup) = &mut self.dedup {
-            dedup.note_stored(&summary, now_ms);
+            dedup.note_stored(entry, now_ms);
         }
-        if let Some(txn) = summary.txn {
-            self.open.entry(txn).or_default().insert(entry.position());
+        if let Some(txn) = entry.txn {
+            self.open.entry(txn).or_default().insert(position);
         }
-        let due_ms = summary.deliver_at_ms.and_then(|ms| u64::try_from(ms).ok());
-        if let Some(due_ms) = due_ms.filter(|&ms| ms > now_ms) {
-            self.delays.add(entry.position(), due_ms);
+        if let Some((due_ms, _)) = entry.delay_ms.filter(|&(due_ms, _)| due_ms > now_ms) {
+            self.delays.add(position, due_ms);
         }
-        self.position = entry.position();
+        self.position = position;
         self.entries_since += 1;
-        self.bytes_since += entry.body().len() as u64;
+        self.bytes_since += bytes;
         self.wants_checkpoint |=
             self.entries_since >= CHECKPOINT_ENTRIES || self.bytes_since >= CHECKPOINT_BYTES;
     }
@@ -204,7 +207,10 @@ impl Derived {
             records = Some(loaded);
             let mut rest = log.scan(state.position.next(), false);
             while let entries @ [_, ..] = &rest.next().await?[..] {
-                entries.iter().for_each(|entry| state.apply(entry, now_ms));
+                for entry in entries {
+                    let (facts, bytes) = (Facts::of(&entry.summary()), entry.body().len() as u64);
+                    state.apply(entry.position(), &facts, bytes, now_ms);
+                }
             }
             log.hide(aborted);
             for outcome in outcomes {
@@ -218,6 +224,8 @@ impl Derived {
             state,
             records,
             created: SyncPoint::default(),
+            ahead: None,
+            ended: TransactionCounts::default(),
         })
     }
 
@@ -239,16 +247,14 @@ impl Derived {
     }
 
     /// Takes in entries that the log has just confirmed.
-    pub fn apply(&mut self, first: Position, count: usize, log: &mut ManagedLedger, now: Now) {
+    pub fn apply(&mut self, entries: &Confirmed<'_>, log: &mut ManagedLedger, now: Now) {
         if self.records.is_none() {
             return;
         }
-        let (mut feed, mut position) = (log.feed(false), first);
-        for _ in 0..count {
-            let entry = feed
-                .entry(position, 0)
-                .expect("entries are cached as they are confirmed");
-            self.state.apply(entry, now.ms);
+        let mut position = entries.first;
+        for index in entries.indexes.clone() {
+            let facts = entries.manifest.facts(index);
+            (self.state).apply(position, &facts, entries.average_bytes, now.ms);
             position = position.next();
         }
         // Later entries can only set the ceiling, never lower it.
@@ -259,7 +265,28 @@ impl Derived {
 
     /// Every entry of the transaction must have been applied.
     pub fn end_transaction(&mut self, txn: TxnId, committed: bool, log: &mut ManagedLedger) {
+        let was_open = self.state.open.contains_key(&txn);
+        self.ended.committed += u64::from(was_open && committed);
+        self.ended.aborted += u64::from(was_open && !committed);
         self.state.end(txn, committed, log);
+    }
+
+    pub fn transactions(&self) -> TransactionCounts {
+        TransactionCounts {
+            open: self.state.open.len() as u64,
+            ..self.ended
+        }
+    }
+
+    /// Asks for a checkpoint once deduplication has been ahead of the last one for `interval`.
+    pub fn time_checkpoint(&mut self, interval: Option<Duration>, now: Instant) {
+        let state = &mut self.state;
+        let is_ahead = state.dedup.is_some() && state.position > state.recorded;
+        let since = self.ahead.map_or(now, |(since, _)| since);
+        let interval = interval.filter(|_| is_ahead && !state.wants_checkpoint);
+        self.ahead = interval.map(|interval| (since, interval));
+        let due = self.ahead.take_if(|(since, it)| *since + *it <= now);
+        state.wants_checkpoint |= due.is_some();
     }
 
     /// To be called once its end is durable.
@@ -292,7 +319,9 @@ impl Derived {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.records.as_ref()?.deadline()
+        let timed = self.ahead.map(|(since, interval)| since + interval);
+        let write = self.records.as_ref()?.deadline();
+        write.into_iter().chain(timed).min()
     }
 
     /// Writes the checkpoint when that is due. Returns whether the log may now write what it held back.

@@ -11,23 +11,29 @@ mod dedup;
 mod delays;
 mod derived;
 pub mod internals;
+mod limits;
 mod producers;
 mod publishing;
+mod report;
 mod request;
+mod sends;
 mod subscribing;
 mod task;
 #[cfg(test)]
 mod tests;
+mod throttling;
 mod upkeep;
+mod writes;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
 pub use request::{
-    AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, Sends, SubscriptionSpec,
+    AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, SubscriptionSpec,
 };
 use request::{CreateSubscription, Request};
+pub use sends::Sends;
 use task::TopicTask;
 use tokio::sync::mpsc;
 use tracing::Instrument;
@@ -112,6 +118,7 @@ impl Topic {
             .await
     }
 
+    /// What is known in memory.
     pub async fn stats(&self) -> Result<TopicStats, BrokerError> {
         self.ask(Request::Stats).await
     }
@@ -120,8 +127,13 @@ impl Topic {
     /// A topic loaded while space is tight starts out that way.
     pub fn set_space_tight(&self, tight: bool) {
         self.send(Request::Other(Box::new(move |task, _| {
-            task.log.set_space_tight(tight)
+            task.disk_is_tight = tight
         })));
+    }
+
+    /// Has it look again at what it shares with other topics.
+    pub(super) fn wake(&self) {
+        self.send(Request::Other(Box::new(|_, _| {})));
     }
 
     /// Takes effect before any later request.
@@ -132,7 +144,7 @@ impl Topic {
     /// Takes effect before any later request.
     pub fn set_config(&self, config: Arc<Config>) {
         self.send(Request::Other(Box::new(|task, _| {
-            task.context.config = config
+            (task.context.config, task.log_changed) = (config, true)
         })));
     }
 

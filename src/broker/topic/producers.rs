@@ -3,35 +3,53 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    ops::Range,
     sync::Arc,
 };
 
-use super::request::{ProducerId, ProducerSpec, Sends};
+use tokio::time::Instant;
+
+use super::{
+    request::{ProducerId, ProducerRequest, ProducerSpec},
+    sends::{Manifest, Sends},
+    writes::Writes,
+};
 use crate::{
     broker::{
         BrokerError,
         link::{Hold, ProducerLink, Reply, SendId},
-        meter::Meter,
+        meter::{Amount, Meter},
         stats::ProducerStats,
     },
     clock::Now,
-    managed_ledger::{ManagedLedger, NewEntry},
+    managed_ledger::ManagedLedger,
     names::Position,
 };
 
 pub(super) struct Attached {
     pub spec: ProducerSpec,
     pub link: Arc<dyn ProducerLink>,
+    /// Sends that wait for a rate limit, and whatever came after them.
+    pub waiting: VecDeque<ProducerRequest>,
     published: Meter,
 }
 
 /// Sends that are in the log's hands.
 struct Receipts {
-    sends: Vec<SendId>,
+    sends: Manifest,
     /// How many of `sends` have had their receipt.
     confirmed: usize,
-    messages: u64,
-    bytes: u64,
+    amount: Amount,
+    read_at: Instant,
+    appended_at: Instant,
+}
+
+/// Sends that have just become durable, at consecutive positions.
+pub(super) struct Confirmed<'a> {
+    pub first: Position,
+    pub manifest: &'a Manifest,
+    pub indexes: Range<usize>,
+    pub average_bytes: u64,
 }
 
 enum Answer {
@@ -55,6 +73,9 @@ pub(super) struct Producers {
     /// The first, if any, is waiting for the log.
     owed: VecDeque<Owed>,
     pub published: Meter,
+    pub writes: Option<Box<Writes>>,
+    /// The size of the sends that are in the log's hands.
+    unconfirmed_bytes: u64,
 }
 
 impl Producers {
@@ -64,7 +85,21 @@ impl Producers {
             by_name: BTreeMap::new(),
             owed: VecDeque::new(),
             published: Meter::new(now),
+            writes: None,
+            unconfirmed_bytes: 0,
         }
+    }
+
+    pub fn unconfirmed_bytes(&self) -> u64 {
+        self.unconfirmed_bytes
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ProducerId, &Attached)> {
+        self.attached.iter().map(|(&id, it)| (id, it))
+    }
+
+    pub fn get_mut(&mut self, id: ProducerId) -> Option<&mut Attached> {
+        self.attached.get_mut(&id)
     }
 
     pub fn len(&self) -> usize {
@@ -103,12 +138,13 @@ impl Producers {
             Attached {
                 spec,
                 link,
+                waiting: VecDeque::new(),
                 published,
             },
         );
     }
 
-    /// Its later sends are dropped.
+    /// Its waiting and later sends are dropped.
     pub fn remove(&mut self, id: ProducerId) -> Option<Attached> {
         let producer = self.attached.remove(&id)?;
         self.by_name.remove(&producer.spec.client.name);
@@ -142,17 +178,21 @@ impl Producers {
         sends: Sends,
         hold: Option<Hold>,
         log: &mut ManagedLedger,
+        now: Now,
     ) {
         if sends.is_empty() || !self.contains(id) {
             return;
         }
-        let total = |of: fn(&NewEntry) -> u64| sends.entries.iter().map(of).sum();
+        let writes = (self.writes).get_or_insert_with(|| Box::new(Writes::new(now.instant)));
+        writes.note_sizes(&sends.entries, now.instant);
         let receipts = Receipts {
-            messages: total(|entry| entry.messages().into()),
-            bytes: total(|entry| entry.size() as u64),
-            sends: sends.ids,
+            amount: sends.amount(),
+            sends: sends.manifest,
             confirmed: 0,
+            read_at: sends.read_at.unwrap_or(now.instant),
+            appended_at: now.instant,
         };
+        self.unconfirmed_bytes += receipts.amount.bytes;
         log.append(sends.entries);
         self.owe_to(id, Answer::Receipts(receipts), hold);
     }
@@ -181,23 +221,40 @@ impl Producers {
         self.answer_ready();
     }
 
-    /// The log has made the next `count` entries durable.
-    pub fn confirm(&mut self, mut first: Position, mut count: usize, now: Now) {
+    /// The log has made the next `count` entries durable. `note` hears of them before their producers.
+    pub fn confirm(
+        &mut self,
+        mut first: Position,
+        mut count: usize,
+        now: Now,
+        mut note: impl FnMut(&Confirmed<'_>),
+    ) {
         while count > 0 {
             let Some(Owed::To(id, link, Answer::Receipts(batch), _hold)) = self.owed.front_mut()
             else {
                 unreachable!("the log confirmed an entry that nobody sent");
             };
-            let waiting = &batch.sends[batch.confirmed..];
+            let waiting = &batch.sends.ids[batch.confirmed..];
             let sends = &waiting[..count.min(waiting.len())];
+            note(&Confirmed {
+                first,
+                manifest: &batch.sends,
+                indexes: batch.confirmed..batch.confirmed + sends.len(),
+                average_bytes: batch.amount.bytes / batch.amount.entries,
+            });
             link.confirmed(sends, first);
+            if let Some(writes) = &mut self.writes {
+                let entries = sends.len() as u64;
+                writes.note_confirmed(entries, batch.read_at, batch.appended_at, now.instant);
+            }
             first.entry.0 += sends.len() as i64;
             count -= sends.len();
             batch.confirmed += sends.len();
-            if batch.confirmed == batch.sends.len() {
-                self.published.record(batch.messages, batch.bytes, now);
+            if batch.confirmed == batch.sends.ids.len() {
+                self.unconfirmed_bytes -= batch.amount.bytes;
+                self.published.record(batch.amount, now);
                 if let Some(producer) = self.attached.get_mut(id) {
-                    producer.published.record(batch.messages, batch.bytes, now);
+                    producer.published.record(batch.amount, now);
                 }
                 self.owed.pop_front();
                 self.answer_ready();
@@ -208,9 +265,10 @@ impl Producers {
     /// The log has dropped every unconfirmed entry. Each producer that lost one hears of its first
     /// loss and is dismissed, so nothing that it sent later can be stored ahead of a resend.
     pub fn fail_pending(&mut self, error: &BrokerError) {
+        self.unconfirmed_bytes = 0;
         for owed in std::mem::take(&mut self.owed) {
             let (id, lost) = match &owed {
-                Owed::To(id, _, Answer::Receipts(batch), _) => (*id, batch.sends[batch.confirmed]),
+                Owed::To(id, _, Answer::Receipts(batch), _) => (*id, batch.sends.ids[batch.confirmed]),
                 Owed::To(id, _, Answer::Duplicate(send), _) => (*id, *send),
                 _ => {
                     owed.answer();

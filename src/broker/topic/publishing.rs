@@ -28,6 +28,12 @@ impl TopicTask {
         if attach.wanted.strong_count() == 0 {
             return;
         }
+        let usage = self.usage.as_ref();
+        if let Some(counted) = usage.and_then(|it| it.counting(&self.context.config)) {
+            return self.after(counted, |task, (), now| {
+                task.handle(Request::AttachProducer(attach), now);
+            });
+        }
         if let Err(error) = self.check_publishing(&attach) {
             return attach.reply.send(Err(error));
         }
@@ -51,7 +57,10 @@ impl TopicTask {
         let is_free = self.waiting_producers.is_empty()
             && first.is_none_or(|(_, it)| [it.spec.access, spec.access] == [AccessMode::Shared; 2]);
         if is_free && namesake.is_none() {
-            return self.admit_producer(*attach, now);
+            return match self.check_room_for_producer(spec) {
+                Ok(()) => self.admit_producer(*attach, now),
+                Err(error) => attach.reply.send(Err(error)),
+            };
         }
         if !attach.probed
             && let Some((holder, it)) = namesake.or(first)
@@ -98,7 +107,11 @@ impl TopicTask {
             let reason = format!("the topic has its limit of {MAX_PRODUCERS} producers");
             return Err(BrokerError::NotAllowed(reason));
         }
+        if self.policy.encryption_required && !attach.spec.encrypts {
+            return Err(BrokerError::Unencrypted);
+        }
         self.check_quotas()?;
+        self.check_tenant_storage()?;
         Ok(self.log.check_writable()?)
     }
 
@@ -142,7 +155,8 @@ impl TopicTask {
         }
     }
 
-    pub(super) fn handle_producer(&mut self, id: ProducerId, request: ProducerRequest, now: Now) {
+    /// For a request that no rate limit holds back.
+    pub(super) fn serve_producer(&mut self, id: ProducerId, request: ProducerRequest, now: Now) {
         match request {
             ProducerRequest::Detach(reply) => {
                 if let (Some(gone), Some(dedup)) =
@@ -162,44 +176,62 @@ impl TopicTask {
                 }
                 self.release_when_flushed(hold);
             }
-            ProducerRequest::Publish(sends, hold) => {
-                let deduplicates = self.derived.state.dedup.is_some() && self.name.is_persistent();
-                if !(deduplicates || sends.needs_checkpoint) {
-                    self.producers.publish(id, sends, Some(hold), &mut self.log);
-                } else if self.producers.contains(id) {
-                    self.derived
-                        .require(&self.name, &self.context.logs, &mut self.log);
-                    self.publish_one_by_one(id, sends, deduplicates, now);
-                    self.release_when_flushed(hold);
-                }
-            }
+            ProducerRequest::Publish(sends, hold) => self.publish(id, sends, hold, now),
         }
     }
 
-    fn publish_one_by_one(&mut self, id: ProducerId, sends: Sends, deduplicate: bool, now: Now) {
-        let mut accepted = Sends::default();
-        for (send, entry) in sends.ids.into_iter().zip(sends.entries) {
-            let summary = entry.summary();
-            let refusal = summary
-                .txn
-                .and_then(|txn| self.check_transaction(txn).err());
-            let dedup = self.derived.state.dedup.as_mut().filter(|_| deduplicate);
-            if refusal.is_none() && dedup.is_none_or(|it| it.accept(&summary, now.ms)) {
-                accepted.ids.push(send);
-                accepted.entries.push(entry);
-                continue;
-            }
-            self.producers
-                .publish(id, std::mem::take(&mut accepted), None, &mut self.log);
+    fn publish(&mut self, id: ProducerId, mut sends: Sends, hold: Hold, now: Now) {
+        if self.check_tenant_storage().is_err() {
+            // Its client attaches again, and is told why it cannot.
+            self.producers.dismiss(id);
+        }
+        if !self.producers.contains(id) {
+            return;
+        }
+        let exceptions = self.sift(&sends, now);
+        if exceptions.is_empty() {
+            (self.producers).publish(id, sends, Some(hold), &mut self.log, now);
+            return self.report_storage();
+        }
+        // From the back, so that each send is moved once.
+        let mut cut = |(index, refusal): (usize, _)| {
+            let after = sends.split_off(index + 1);
+            (sends.split_off(index).manifest.ids[0], refusal, after)
+        };
+        let rest = Vec::from_iter(exceptions.into_iter().rev().map(&mut cut));
+        self.producers.publish(id, sends, None, &mut self.log, now);
+        for (send, refusal, after) in rest.into_iter().rev() {
             match refusal {
-                Some(error) => {
-                    self.producers
-                        .refuse(id, send, BrokerError::NotAllowed(error.to_string()))
-                }
+                Some(error) => self.producers.refuse(id, send, error),
                 None => self.producers.confirm_duplicate(id, send),
             }
+            self.producers.publish(id, after, None, &mut self.log, now);
         }
-        self.producers.publish(id, accepted, None, &mut self.log);
+        self.release_when_flushed(hold);
+        self.report_storage();
+    }
+
+    /// The sends that must not reach the log, by index: with their refusal, unless they are duplicates.
+    fn sift(&mut self, sends: &Sends, now: Now) -> Vec<(usize, Option<BrokerError>)> {
+        let deduplicates = self.derived.state.dedup.is_some() && self.name.is_persistent();
+        if deduplicates || sends.needs_checkpoint {
+            self.derived
+                .require(&self.name, &self.context.logs, &mut self.log);
+        } else if !self.may_refuse(sends) {
+            return Vec::new();
+        }
+        let mut exceptions = Vec::new();
+        for index in 0..sends.entries.len() {
+            let facts = sends.manifest.facts(index);
+            if let Err(error) = self.check_send(sends, index, &facts) {
+                exceptions.push((index, Some(error)));
+            } else if let Some(dedup) = self.derived.state.dedup.as_mut().filter(|_| deduplicates)
+                && !dedup.accept(&facts, now.ms)
+            {
+                exceptions.push((index, None));
+            }
+        }
+        exceptions
     }
 
     fn release_when_flushed(&mut self, hold: Hold) {
@@ -220,7 +252,7 @@ impl TopicTask {
     }
 
     /// Runs `sequel` once every send so far has been confirmed or has failed.
-    fn after_flush(&mut self, sequel: impl FnOnce(&mut Self, Now) + Send + 'static) {
+    pub(super) fn after_flush(&mut self, sequel: impl FnOnce(&mut Self, Now) + Send + 'static) {
         let (reply, flushed) = Reply::channel();
         self.producers.when_flushed(reply);
         self.after(flushed, |task, _, now| sequel(task, now));

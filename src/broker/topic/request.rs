@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::task::Sequel;
+use super::{Sends, task::Sequel};
 use crate::{
     broker::{
         BrokerError,
@@ -14,7 +14,7 @@ use crate::{
         stats::{ClientInfo, SubscriptionStats, TopicStats},
         subscription::{ConsumerId, ConsumerSpec, Feedback},
     },
-    managed_ledger::{Ack, Claim, NewEntry},
+    managed_ledger::{Ack, Claim},
     names::{Position, SubscriptionName},
 };
 
@@ -80,15 +80,6 @@ pub struct SubscriptionSpec {
     pub properties: BTreeMap<String, String>,
 }
 
-/// Sends of one producer, in order.
-#[derive(Default)]
-pub struct Sends {
-    pub(super) ids: Vec<SendId>,
-    pub(super) entries: Vec<NewEntry>,
-    /// Some of them are delayed, or belong to a transaction.
-    pub(super) needs_checkpoint: bool,
-}
-
 #[derive(Debug)]
 pub enum SeekTarget {
     /// With `remaining`, the other messages of that entry are skipped.
@@ -123,6 +114,8 @@ pub(super) struct AttachConsumer {
     pub spec: ConsumerSpec,
     pub link: Arc<dyn ConsumerLink>,
     pub wanted: Weak<()>,
+    /// It has been counted towards the subscribe rate.
+    pub counted: bool,
     /// The consumers in its way have been probed.
     pub probed: bool,
     pub reply: Reply<()>,

@@ -46,15 +46,8 @@ impl TopicTask {
                 let reason = format!("subscription {name} already exists");
                 return reply.send(Err(BrokerError::AlreadyExists(reason)));
             }
-            None if automatic
-                && !self
-                    .context
-                    .config
-                    .policies
-                    .allow_auto_subscription_creation =>
-            {
-                let reason =
-                    format!("allowAutoSubscriptionCreation is off, and {name} does not exist");
+            None if automatic && !self.policy.auto_subscription => {
+                let reason = format!("automatic subscription creation is off, and {name} does not exist");
                 return reply.send(Err(BrokerError::NotAllowed(reason)));
             }
             None if !self.name.is_persistent() => {
@@ -85,6 +78,7 @@ impl TopicTask {
         now: Now,
     ) -> Result<Subscription, BrokerError> {
         check_limit(self.subscriptions.len(), MAX_SUBSCRIPTIONS, "subscriptions")?;
+        self.check_room_for_subscription()?;
         let acks = AckSet::starting_at(start, self.log.view(true));
         let cursor = if durable {
             let (logs, topic) = (self.context.logs.clone(), self.name.clone());
@@ -98,6 +92,10 @@ impl TopicTask {
     pub(super) fn attach_consumer(&mut self, mut attach: Box<AttachConsumer>, now: Now) {
         if attach.wanted.strong_count() == 0 {
             return;
+        }
+        let allowed = self.check_subscription_type(&attach);
+        if let Err(error) = allowed.and_then(|()| self.check_subscribe_rate(&mut attach, now)) {
+            return attach.reply.send(Err(error));
         }
         attach.subscription.durable &= self.name.is_persistent();
         // A new subscription may bring back entries of any age.
@@ -164,6 +162,7 @@ impl TopicTask {
         now: Now,
     ) -> Result<&mut Subscription, BrokerError> {
         check_limit(self.consumers.len(), MAX_CONSUMERS, "consumers")?;
+        self.check_room_for_consumer(attach)?;
         let SubscriptionSpec {
             name,
             durable,
@@ -180,12 +179,7 @@ impl TopicTask {
                 )));
             }
             Some(existing) => enter(existing)?,
-            None if *durable
-                && !self
-                    .context
-                    .config
-                    .policies
-                    .allow_auto_subscription_creation =>
+            None if *durable && !self.policy.auto_subscription =>
             {
                 return Err(no_subscription(name));
             }

@@ -23,15 +23,16 @@ use super::{
     TopicContext,
     derived::Derived,
     producers::Producers,
+    report::Activity,
     request::{AttachProducer, ConsumerRequest, ProducerRequest, Request},
+    throttling::Throttles,
     upkeep::Chores,
 };
 use crate::{
     broker::{
         BrokerError,
+        isolation::{Limits, Usage},
         link::Reply,
-        meter::Meter,
-        stats::TopicStats,
         subscription::{ConsumerId, Subscription, Turn},
     },
     clock::Now,
@@ -83,30 +84,37 @@ pub(super) struct TopicTask {
     pub waiting_producers: VecDeque<AttachProducer>,
     pub is_terminating: bool,
     pub chores: Chores,
+    pub throttles: Throttles,
+    pub usage: Option<Usage>,
+    pub disk_is_tight: bool,
+    pub activity: Activity,
     jobs: FuturesUnordered<BoxFuture<'static, Sequel>>,
     waiters: Vec<(Awaited, Sequel)>,
     /// Something was started that this turn will not poll.
     again: bool,
     timer: Option<Pin<Box<Sleep>>>,
     mailbox: mpsc::WeakUnboundedSender<Request>,
-    delivered: Meter,
 }
 
 impl TopicTask {
     pub async fn load(
         name: TopicName,
-        context: TopicContext,
+        mut context: TopicContext,
         policy: Arc<TopicPolicy>,
         mailbox: mpsc::WeakUnboundedSender<Request>,
     ) -> Result<Box<Self>, LogError> {
+        context.logs = context.logs.for_topic(policy.quorum);
         let (mut log, cursors) = context.logs.open(&name, policy.retention).await?;
         let derived = Derived::recover(&name, &context, &mut log, policy.deduplication).await?;
         let now = Now::read(&*context.clock);
-        log.set_space_tight(*context.logs.ledgers().space().borrow() == Space::Tight);
+        let disk_is_tight = *context.logs.ledgers().space().borrow() == Space::Tight;
+        let mut throttles = Throttles::default();
+        throttles.set_policy(&policy, &context);
         let subscribe = |(name, cursor)| (name, Subscription::new(cursor, now));
         let mut chores = Chores::default();
         chores.used_ms = now.ms;
         Ok(Box::new(Self {
+            usage: context.budgets.accounts.usage(&name),
             name,
             context,
             policy,
@@ -121,12 +129,14 @@ impl TopicTask {
             waiting_producers: VecDeque::new(),
             is_terminating: false,
             chores,
+            throttles,
+            disk_is_tight,
+            activity: Activity::new(now),
             jobs: FuturesUnordered::new(),
             waiters: Vec::new(),
             again: false,
             timer: None,
             mailbox,
-            delivered: Meter::new(now),
         }))
     }
 
@@ -219,9 +229,12 @@ impl TopicTask {
     fn advance(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), LogError> {
         let serving = matches!(self.phase, Phase::Serving);
         if serving {
+            self.release_sends(now);
             self.promote_waiter(now);
         }
+        let published = self.producers.published.messages();
         self.advance_log(cx, now)?;
+        let fresh = self.producers.published.messages() - published;
         if serving {
             self.do_chores(now);
         }
@@ -230,7 +243,8 @@ impl TopicTask {
         self.again |= self.derived.poll(cx, &mut self.log, now)?;
         self.serve_waiters(now);
         self.release_due(now);
-        let needed = self.serve_subscriptions(cx, now)?;
+        let needed = self.serve_subscriptions(cx, fresh, now)?;
+        self.report_storage();
         self.again |= self.log.serve_dispatchers(needed, now);
         if serving {
             self.again |= self.log.trim(self.consumed(), self.chores.skips_grace, now);
@@ -253,8 +267,12 @@ impl TopicTask {
             .delays
             .next_due_ms()
             .map(|ms| now.instant_at(ms));
-        let own =
-            [self.log.deadline(now), self.chores.deadline(now)].map(|it| it.filter(|_| serving));
+        let own = [
+            self.log.deadline(now),
+            self.chores.deadline(now),
+            self.throttles.deadline(),
+        ];
+        let own = own.map(|it| it.filter(|_| serving));
         let subscriptions = self.subscriptions.values().map(Subscription::deadline);
         let all = subscriptions
             .chain(own)
@@ -269,8 +287,8 @@ impl TopicTask {
             self.log_changed = true;
             match event {
                 LogEvent::Confirmed { first, count } => {
-                    self.derived.apply(first, count, &mut self.log, now);
-                    self.producers.confirm(first, count, now);
+                    let (derived, log) = (&mut self.derived, &mut self.log);
+                    (self.producers).confirm(first, count, now, |it| derived.apply(it, log, now));
                 }
                 LogEvent::Rejected(error) => {
                     tracing::warn!("sends have failed: {error}");
@@ -281,10 +299,15 @@ impl TopicTask {
                         .for_each(|it| it.forget_unstored());
                     self.producers.fail_pending(&error.into());
                 }
-                LogEvent::Fetched => {}
+                LogEvent::Fetched => {
+                    let (misses, (read, _)) = (&mut self.activity.cache_misses, self.log.storage_reads());
+                    misses.count(read.saturating_sub(misses.messages()), now);
+                }
                 LogEvent::Broken(error) => return Err(error),
             }
         }
+        let interval = self.policy.deduplication_snapshot_interval;
+        self.derived.time_checkpoint(interval, now.instant);
         if self.derived.is_about_to_checkpoint()
             && let Some(dedup) = &mut self.derived.state.dedup
         {
@@ -310,10 +333,11 @@ impl TopicTask {
         }
     }
 
-    /// Returns the first position that any of them still needs.
+    /// `fresh` messages were confirmed in this turn. Returns the first position that is still needed.
     fn serve_subscriptions(
         &mut self,
         cx: &mut Context<'_>,
+        fresh: u64,
         now: Now,
     ) -> Result<Position, LogError> {
         let resume = |id| -> Box<dyn FnOnce() + Send> {
@@ -322,7 +346,17 @@ impl TopicTask {
             Box::new(move || drop(mailbox.upgrade().map(|it| it.send(request))))
         };
         let none = EntrySet::default();
+        let (rates, published) = (&self.policy.rates, &self.producers.published);
+        // With no backlog to wait in, what a rate held back would be lost.
+        let has_backlog = self.name.is_persistent();
         let mut turn = Turn {
+            limits: match has_backlog {
+                true => (self.throttles).dispatch_limits(&self.policy, &self.context, || published.traffic(now)),
+                false => Limits::default(),
+            },
+            published,
+            policy: &self.policy,
+            config: &self.context.config,
             log: &mut self.log,
             log_changed: std::mem::take(&mut self.log_changed),
             not_due: if self.policy.delayed_delivery {
@@ -330,18 +364,20 @@ impl TopicTask {
             } else {
                 &none
             },
-            delivered: &mut self.delivered,
+            delivered: &mut self.activity.delivered,
             resume: &resume,
             now,
         };
         self.subscriptions
             .retain(|_, it| !it.is_abandoned(now.instant));
         let mut needed = Position::LATEST;
-        for subscription in self.subscriptions.values_mut() {
+        for (name, subscription) in &mut self.subscriptions {
             subscription.poll_cursor(cx, now)?;
-            subscription.dispatch(&mut turn);
-            if !self.name.is_persistent() {
-                subscription.drop_until(Position::LATEST, false, turn.log);
+            if has_backlog {
+                let own = rates.by_subscription.get(name).copied();
+                subscription.dispatch(&mut turn, own.unwrap_or(rates.subscription_dispatch));
+            } else {
+                subscription.dispatch_or_drop(&mut turn, fresh);
             }
             needed = needed.min(subscription.needed());
         }
@@ -430,6 +466,13 @@ impl TopicTask {
 
     pub fn set_policy(&mut self, policy: Arc<TopicPolicy>) {
         self.log.set_retention(policy.retention);
+        self.log.set_quorum(policy.quorum);
+        self.throttles.set_policy(&policy, &self.context);
+        // A higher limit may let more go out.
+        self.log_changed = true;
+        if policy.encryption_required {
+            self.dismiss_unencrypted();
+        }
         self.derived.set_deduplication(policy.deduplication);
         self.chores.ages_quiet_until_ms = 0;
         if self.policy.delayed_delivery && !policy.delayed_delivery {
@@ -451,26 +494,6 @@ impl TopicTask {
             Phase::Serving => self.phase = Phase::Closing(vec![reply]),
             Phase::Closing(closers) => closers.push(reply),
             Phase::Broken(_) => {}
-        }
-    }
-
-    fn stats(&self, now: Now) -> TopicStats {
-        let (ledgers, not_due) = (self.log.ledgers(), self.derived.state.delays.waiting());
-        let not_due = Some(not_due).filter(|_| self.policy.delayed_delivery);
-        let report = |(name, it): (&SubscriptionName, &Subscription)| {
-            (name.clone(), it.stats(None, ledgers, not_due, now))
-        };
-        TopicStats {
-            published: self.producers.published.traffic(now),
-            delivered: self.delivered.traffic(now),
-            storage_bytes: ledgers.bytes() + self.log.compaction().map_or(0, |(_, bytes)| bytes),
-            backlog_bytes: self.backlog_bytes(),
-            last_publish_ms: self.producers.published.last_ms(),
-            producers: self.producers.stats(now),
-            deduplication: self.policy.deduplication,
-            producer_epoch: self.producer_epoch(),
-            waiting_producers: self.waiting_producers.len(),
-            subscriptions: self.subscriptions.iter().map(report).collect(),
         }
     }
 }

@@ -147,12 +147,14 @@ impl TopicTask {
         }
     }
 
-    fn drop_until(&mut self, position: Position, expired: bool) {
+    /// Returns whether any subscription has moved.
+    fn drop_until(&mut self, position: Position, expired: bool) -> bool {
+        let mut has_moved = false;
         for subscription in self.subscriptions.values_mut().filter(|it| it.is_durable()) {
-            if subscription.drop_until(position, expired, &self.log) {
-                self.chores.dropped = self.chores.dropped.max(Some(position));
-            }
+            has_moved |= subscription.drop_until(position, expired, &self.log);
         }
+        self.chores.dropped = self.chores.dropped.max(has_moved.then_some(position));
+        has_moved
     }
 
     fn check_ages(&mut self, now: Now) {
@@ -205,7 +207,8 @@ impl TopicTask {
                 }
                 Ok(_) if task.policy != policy => {}
                 Ok((kept, stored_ms)) => {
-                    task.drop_until(kept.previous(), true);
+                    let has_dropped = task.drop_until(kept.previous(), true);
+                    task.activity.evictions.by_age += u64::from(has_dropped && drop_ms == evict_ms);
                     let reaches = |age: u64| stored_ms.unwrap_or(now.ms).saturating_add(age);
                     let blocks_at = block_ms.map(reaches);
                     let too_old = blocks_at.is_some_and(|at| at <= later.ms);
@@ -266,7 +269,7 @@ impl TopicTask {
                 .log
                 .ledgers()
                 .mark_keeping(quota.limit - quota.limit / 10);
-            self.drop_until(mark, false);
+            self.activity.evictions.by_size += u64::from(self.drop_until(mark, false));
         }
         if block {
             tracing::info!("the backlog is over its quota, so producers are turned away");
@@ -340,21 +343,26 @@ impl TopicTask {
                 outcome = compaction::compact(entries, &mut writer, &config) => outcome,
                 _ = stop => Err(BrokerError::unloading()),
             };
-            if let Err(error) = outcome {
-                writer.discard().await;
-                return Err(error);
+            match outcome {
+                Ok(removed) => Ok((writer.finish().await?, removed)),
+                Err(error) => {
+                    writer.discard().await;
+                    Err(error)
+                }
             }
-            Ok(writer.finish().await?)
         });
         (self.chores.compaction, self.chores.compacting) =
             (CompactionStatus::Running, Some(stopped));
         self.after(work, move |task, outcome, now| {
             task.chores.compacting = None;
             // A low threshold must not keep a busy topic rewriting itself without pause.
-            task.chores.compaction_retry_ms =
-                now.ms + 1000.max(4 * millis(now.instant - began.instant));
+            let stats = &mut task.activity.compaction;
+            stats.last_duration_ms = millis(now.instant - began.instant);
+            task.chores.compaction_retry_ms = now.ms + 1000.max(4 * stats.last_duration_ms);
             match outcome.unwrap_or_else(|crash| Err(BrokerError::Storage(crash.to_string()))) {
-                Ok(compacted) => {
+                Ok((compacted, removed)) => {
+                    (stats.last_succeeded_ms, stats.last_removed_messages) = (now.ms, removed);
+                    stats.succeeded += 1;
                     task.log.set_compacted(compacted);
                     task.log_changed = true;
                     task.when(Awaited::List(task.log.last_change()), now, |task, _| {
@@ -365,6 +373,7 @@ impl TopicTask {
                 }
                 Err(error) => {
                     tracing::warn!("compaction has failed: {error}");
+                    (stats.last_failed_ms, stats.failed) = (now.ms, stats.failed + 1);
                     task.chores.compaction = CompactionStatus::Failed(error.to_string());
                     task.chores.compaction_retry_ms += RETRY_MS;
                 }

@@ -9,6 +9,24 @@ settings! {
     "maxMessageSize" max_message_size: u32 = "5242880", 1024..=134_217_728;
     /// Memory for sends that are not durable yet. Beyond it, the sockets of producers are paused.
     "maxMessagePublishBufferSizeInMB" max_message_publish_buffer_size_in_mb: u32 = "64", 1..=MAX;
+    /// Messages per second that all topics together may be sent. 0 is no limit.
+    live "brokerPublisherThrottlingMaxMessageRate" broker_publisher_throttling_max_message_rate: i64 = "0";
+    /// Bytes per second that all topics together may be sent. 0 is no limit.
+    live "brokerPublisherThrottlingMaxByteRate" broker_publisher_throttling_max_byte_rate: i64 = "0";
+    /// Messages per second that all topics together may deliver. 0 is no limit.
+    live "dispatchThrottlingRateInMsg" dispatch_throttling_rate_in_msg: i64 = "0";
+    /// Bytes per second that all topics together may deliver. 0 is no limit.
+    live "dispatchThrottlingRateInByte" dispatch_throttling_rate_in_byte: i64 = "0";
+    /// Count a batch as one message towards dispatch rates.
+    live "dispatchThrottlingOnBatchMessageEnabled" dispatch_throttling_on_batch_message_enabled: bool = "false";
+    /// Apply dispatch rates also to subscriptions that are fewer than 1,000 entries behind.
+    live "dispatchThrottlingOnNonBacklogConsumerEnabled" dispatch_throttling_on_non_backlog_consumer_enabled: bool = "true";
+    /// Most producers that one host may have on a topic. 0 is no limit.
+    "maxSameAddressProducersPerTopic" max_same_address_producers_per_topic: u32 = "0";
+    /// Most consumers that one host may have on a topic. 0 is no limit.
+    "maxSameAddressConsumersPerTopic" max_same_address_consumers_per_topic: u32 = "0";
+    /// Bytes that a tenant with no cap of its own may store. 0 or -1 is no cap.
+    live "tenantStorageQuotaDefaultLimitBytes" tenant_storage_quota_default_limit_bytes: i64 = "-1", -1..=i64::MAX;
     /// Remember acknowledgements of single messages within a batch.
     "acknowledgmentAtBatchIndexLevelEnabled" acknowledgment_at_batch_index_level_enabled: bool = "true";
     /// Give clients that ask for it each entry's broker time and message index.

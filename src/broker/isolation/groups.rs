@@ -1,0 +1,180 @@
+//! Resource groups: publish and dispatch rates that all namespaces which name the group share.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Bucket, per_second, unless_damaged};
+use crate::{
+    broker::{Broker, BrokerError, catalog::Catalog, locks::Scope, tenancy::missing},
+    metadata::Expect,
+    names::check_entity_name,
+    policy::Rate,
+};
+
+const GROUPS: &str = "/admin/resourcegroups";
+const KIND: &str = "resource group";
+const NO_LIMIT: i32 = -1;
+
+/// Pulsar's `ResourceGroup`. Rates are per second, and 0 or less is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ResourceGroup {
+    publish_rate_in_msgs: Option<i32>,
+    publish_rate_in_bytes: Option<i64>,
+    dispatch_rate_in_msgs: Option<i32>,
+    dispatch_rate_in_bytes: Option<i64>,
+}
+
+impl ResourceGroup {
+    /// A rate that is left out stays as it was.
+    fn over(self, old: Self) -> Self {
+        fn pick<T: From<i32>>(new: Option<T>, old: Option<T>) -> Option<T> {
+            new.or(old).or(Some(NO_LIMIT.into()))
+        }
+        Self {
+            publish_rate_in_msgs: pick(self.publish_rate_in_msgs, old.publish_rate_in_msgs),
+            publish_rate_in_bytes: pick(self.publish_rate_in_bytes, old.publish_rate_in_bytes),
+            dispatch_rate_in_msgs: pick(self.dispatch_rate_in_msgs, old.dispatch_rate_in_msgs),
+            dispatch_rate_in_bytes: pick(self.dispatch_rate_in_bytes, old.dispatch_rate_in_bytes),
+        }
+    }
+}
+
+fn rate(messages: Option<i32>, bytes: Option<i64>) -> Option<Rate> {
+    per_second(messages.unwrap_or(0).into(), bytes.unwrap_or(0))
+}
+
+/// A group as its topics hold it.
+#[derive(Default)]
+pub struct Group {
+    rates: Mutex<ResourceGroup>,
+    pub publish: Bucket,
+    pub dispatch: Bucket,
+    /// Its namespaces are being looked for, so no other may join it.
+    is_going: AtomicBool,
+}
+
+impl Group {
+    pub fn publish_rate(&self) -> Option<Rate> {
+        let rates = self.rates.lock();
+        rate(rates.publish_rate_in_msgs, rates.publish_rate_in_bytes)
+    }
+
+    pub fn dispatch_rate(&self) -> Option<Rate> {
+        let rates = self.rates.lock();
+        rate(rates.dispatch_rate_in_msgs, rates.dispatch_rate_in_bytes)
+    }
+}
+
+#[derive(Default)]
+pub struct Groups(Mutex<HashMap<String, Arc<Group>>>);
+
+fn path(name: &str) -> String {
+    format!("{GROUPS}/{name}")
+}
+
+impl Groups {
+    /// One that does not exist has no limits until it does.
+    pub fn get(&self, name: &str) -> Arc<Group> {
+        self.0.lock().entry(name.to_owned()).or_default().clone()
+    }
+
+    pub(super) async fn load(&self, catalog: &Catalog) -> Result<(), BrokerError> {
+        for name in catalog.children(GROUPS).await? {
+            self.refresh(catalog, &name).await?;
+        }
+        Ok(())
+    }
+
+    async fn refresh(&self, catalog: &Catalog, name: &str) -> Result<(), BrokerError> {
+        let stored = unless_damaged(catalog.read(&path(name)).await)?;
+        *self.get(name).rates.lock() = stored.map(|(it, _)| it).unwrap_or_default();
+        Ok(())
+    }
+}
+
+impl Broker {
+    fn groups(&self) -> &Groups {
+        &self.0.context.budgets.groups
+    }
+
+    pub async fn resource_groups(&self) -> Result<Vec<String>, BrokerError> {
+        Ok(self.0.catalog.children(GROUPS).await?)
+    }
+
+    /// The group cannot be deleted while the caller holds a namespace alone, or the tenancy.
+    pub async fn resource_group(&self, name: &str) -> Result<ResourceGroup, BrokerError> {
+        check_entity_name(KIND, name)?;
+        let held = self.groups().0.lock().get(name).cloned();
+        if held.is_some_and(|it| it.is_going.load(SeqCst)) {
+            let reason = format!("{KIND} {name} is being deleted");
+            return Err(BrokerError::Unavailable(reason));
+        }
+        let stored = self.0.catalog.read(&path(name)).await?;
+        Ok(stored.ok_or_else(|| missing(KIND, name))?.0)
+    }
+
+    /// Creates the group, or changes the rates that are given.
+    pub async fn set_resource_group(
+        &self,
+        name: String,
+        rates: ResourceGroup,
+    ) -> Result<(), BrokerError> {
+        check_entity_name(KIND, &name)?;
+        self.detach(|broker| async move {
+            let _turn = broker.0.tenancy.lock().await;
+            let (catalog, path) = (&broker.0.catalog, path(&name));
+            let old = unless_damaged(catalog.read(&path).await)?;
+            let rates = rates.over(old.map(|(it, _)| it).unwrap_or_default());
+            let written = catalog.write(&path, &rates, Expect::Any).await;
+            // A write that reports a failure may still have been made.
+            broker.groups().refresh(catalog, &name).await?;
+            Ok(written.map(drop)?)
+        })
+        .await
+    }
+
+    pub async fn delete_resource_group(&self, name: String) -> Result<(), BrokerError> {
+        check_entity_name(KIND, &name)?;
+        self.detach(|broker| async move {
+            let _turn = broker.0.tenancy.lock().await;
+            if !broker.0.catalog.exists(&path(&name)).await? {
+                return Err(missing(KIND, name));
+            }
+            let group = broker.groups().get(&name);
+            group.is_going.store(true, SeqCst);
+            let removed = broker.remove_unused_group(&name).await;
+            group.is_going.store(false, SeqCst);
+            removed
+        })
+        .await
+    }
+
+    async fn remove_unused_group(&self, name: &str) -> Result<(), BrokerError> {
+        for tenant in self.tenants().await? {
+            for namespace in self.namespaces(&tenant).await? {
+                let scope = Scope::Namespace(namespace.clone());
+                let _namespace = self.0.locks.shared(scope).await;
+                let policies = match self.policies(&namespace).await {
+                    Err(BrokerError::NotFound(_)) => continue,
+                    policies => policies?,
+                };
+                if policies.get("resource_group_name").is_some_and(|it| it == name) {
+                    let reason = format!("{KIND} {name} is in use by namespace {namespace}");
+                    return Err(BrokerError::InUse(reason));
+                }
+            }
+        }
+        self.0.catalog.remove(&path(name)).await?;
+        self.groups().0.lock().remove(name);
+        Ok(())
+    }
+}
