@@ -72,8 +72,6 @@ pub struct WriteStats {
     pub entry_sizes: Distribution,
     /// From being handed to the log until being durable.
     pub write_latency: Distribution,
-    /// From being read off the socket until the receipt, with any wait for a rate limit.
-    pub publish_latency: Distribution,
 }
 
 /// How often dispatch had to wait for one limit.
@@ -158,7 +156,10 @@ pub struct TopicStats {
     pub writes: Option<Box<WriteStats>>,
     /// How often publishing had to wait for a rate limit.
     pub publish_throttles: u64,
+    /// Of one copy.
     pub storage_bytes: u64,
+    /// The write quorum of new ledgers.
+    pub copies: u64,
     /// Stored bytes from the slowest durable subscription on. Estimated within a ledger.
     pub backlog_bytes: u64,
     pub backlog_quota_bytes: Option<u64>,

@@ -2,10 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
@@ -13,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bucket, per_second, unless_damaged};
 use crate::{
-    broker::{Broker, BrokerError, catalog::Catalog, locks::Scope, tenancy::missing},
+    broker::{Broker, BrokerError, catalog::Catalog, tenancy::missing},
     metadata::Expect,
     names::check_entity_name,
     policy::Rate,
@@ -58,8 +55,6 @@ pub struct Group {
     rates: Mutex<ResourceGroup>,
     pub publish: Bucket,
     pub dispatch: Bucket,
-    /// Its namespaces are being looked for, so no other may join it.
-    is_going: AtomicBool,
 }
 
 impl Group {
@@ -110,14 +105,9 @@ impl Broker {
         Ok(self.0.catalog.children(GROUPS).await?)
     }
 
-    /// The group cannot be deleted while the caller holds a namespace alone, or the tenancy.
+    /// The group cannot be deleted while the caller holds the tenancy.
     pub async fn resource_group(&self, name: &str) -> Result<ResourceGroup, BrokerError> {
         check_entity_name(KIND, name)?;
-        let held = self.groups().0.lock().get(name).cloned();
-        if held.is_some_and(|it| it.is_going.load(SeqCst)) {
-            let reason = format!("{KIND} {name} is being deleted");
-            return Err(BrokerError::Unavailable(reason));
-        }
         let stored = self.0.catalog.read(&path(name)).await?;
         Ok(stored.ok_or_else(|| missing(KIND, name))?.0)
     }
@@ -149,11 +139,7 @@ impl Broker {
             if !broker.0.catalog.exists(&path(&name)).await? {
                 return Err(missing(KIND, name));
             }
-            let group = broker.groups().get(&name);
-            group.is_going.store(true, SeqCst);
-            let removed = broker.remove_unused_group(&name).await;
-            group.is_going.store(false, SeqCst);
-            removed
+            broker.remove_unused_group(&name).await
         })
         .await
     }
@@ -161,8 +147,6 @@ impl Broker {
     async fn remove_unused_group(&self, name: &str) -> Result<(), BrokerError> {
         for tenant in self.tenants().await? {
             for namespace in self.namespaces(&tenant).await? {
-                let scope = Scope::Namespace(namespace.clone());
-                let _namespace = self.0.locks.shared(scope).await;
                 let policies = match self.policies(&namespace).await {
                     Err(BrokerError::NotFound(_)) => continue,
                     policies => policies?,

@@ -89,6 +89,11 @@ impl State {
             .push(checkpoint_record::Outcome { txn, committed });
     }
 
+    /// The transactions that have entries here and no outcome yet, each with its first entry.
+    pub fn open_transactions(&self) -> impl Iterator<Item = (TxnId, Position)> {
+        (self.open.iter()).filter_map(|(txn, entries)| Some((*txn, entries.first()?)))
+    }
+
     fn ceiling(&self) -> Option<Position> {
         let open = self.open.values().filter_map(EntrySet::first);
         open.chain(self.ending.values().copied()).min()

@@ -154,6 +154,12 @@ impl Topic {
             .await
     }
 
+    /// Returns once its policy counts it as inactive. It has one such caller at a time.
+    pub async fn inactive(&self) -> Result<(), BrokerError> {
+        self.call(|task, reply, _| task.chores.awaits_inactivity = Some(reply))
+            .await
+    }
+
     /// As `upkeep`, with no grace for consumed ledgers.
     pub async fn trim(&self) -> Result<Upkeep, BrokerError> {
         self.call(|task, reply, _| task.report_upkeep(true, reply))

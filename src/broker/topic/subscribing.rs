@@ -350,7 +350,7 @@ fn refuse(request: ConsumerRequest, error: BrokerError) {
     }
 }
 
-fn no_subscription(name: &SubscriptionName) -> BrokerError {
+pub(super) fn no_subscription(name: &SubscriptionName) -> BrokerError {
     BrokerError::NoSubscription(format!("subscription {name} does not exist"))
 }
 

@@ -248,6 +248,7 @@ impl TopicTask {
         self.again |= self.log.serve_dispatchers(needed, now);
         if serving {
             self.again |= self.log.trim(self.consumed(), self.chores.skips_grace, now);
+            self.tell_if_inactive();
         }
         if !self.chores.reports.is_empty() && !self.again {
             if (is_stored && self.log.is_quiet()) || self.has_clients() {

@@ -12,7 +12,7 @@ use crate::{
     clock::Now,
     managed_ledger::Consumed,
     names::Position,
-    policy::QuotaAction,
+    policy::{InactiveMode, Inactivity, QuotaAction},
 };
 
 /// The age of the backlog is looked at no more often than this.
@@ -38,6 +38,16 @@ pub struct Upkeep {
     pub retains_entries: bool,
     /// It holds nothing, and has no clients.
     pub is_blank: bool,
+}
+
+impl Upkeep {
+    pub fn is_inactive(&self, rule: Inactivity) -> bool {
+        let unneeded = match rule.mode {
+            InactiveMode::NoSubscriptions => self.subscriptions == 0,
+            InactiveMode::SubscriptionsCaughtUp => !self.has_backlog,
+        };
+        unneeded && self.unused_since_ms.is_some() && !self.retains_entries
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,6 +76,8 @@ pub(super) struct Chores {
     due_ms: Option<u64>,
     /// Those who wait for everything that is due to be carried out.
     pub reports: Vec<Reply<Upkeep>>,
+    /// The sweeper, which waits for the topic to become inactive.
+    pub awaits_inactivity: Option<Reply<()>>,
     pub skips_grace: bool,
     /// When the last client left. `u64::MAX` while there are clients.
     pub used_ms: u64,
@@ -403,6 +415,17 @@ impl TopicTask {
         }
         self.chores.skips_grace |= skip_grace;
         self.chores.reports.push(reply);
+    }
+
+    pub(super) fn tell_if_inactive(&mut self) {
+        if self.chores.awaits_inactivity.is_some()
+            && !self.has_clients()
+            && let Some(rule) = self.policy.delete_when_inactive
+            && self.upkeep_report().is_inactive(rule)
+            && let Some(reply) = self.chores.awaits_inactivity.take()
+        {
+            reply.send(Ok(()));
+        }
     }
 
     /// Whether everything that trimming goes by is stored. If not, it is asked for without delay.

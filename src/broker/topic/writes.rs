@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use metrics::Histogram;
 use tokio::time::Instant;
 
 use crate::{
@@ -12,6 +13,13 @@ use crate::{
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub(super) struct Writes {
+    /// The broker's: from being read off the socket until the receipt, with any wait for a rate limit.
+    publish_latency: Histogram,
+    recent: Minutes,
+}
+
+#[derive(Clone, Copy)]
+struct Minutes {
     /// When the current minute began.
     began: Instant,
     /// The previous minute, and the current one.
@@ -24,8 +32,8 @@ fn add(to: &mut Distribution, bounds: &[u64], value: u64, times: u64) {
     to.sum += value * times;
 }
 
-impl Writes {
-    pub fn new(now: Instant) -> Self {
+impl Minutes {
+    fn new(now: Instant) -> Self {
         Self {
             began: now,
             minutes: Default::default(),
@@ -42,28 +50,34 @@ impl Writes {
         }
         &mut self.minutes[1]
     }
+}
+
+impl Writes {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            publish_latency: metrics::histogram!("pulsar_broker_publish_latency"),
+            recent: Minutes::new(now),
+        }
+    }
 
     pub fn note_sizes(&mut self, entries: &[NewEntry], now: Instant) {
-        let sizes = &mut self.current(now).entry_sizes;
+        let sizes = &mut self.recent.current(now).entry_sizes;
         for entry in entries {
             add(sizes, &SIZE_BOUNDS_BYTES, entry.size() as u64, 1);
         }
     }
 
     pub fn note_confirmed(&mut self, entries: u64, read: Instant, appended: Instant, now: Instant) {
-        let minute = self.current(now);
-        for (latencies, since) in [
-            (&mut minute.publish_latency, read),
-            (&mut minute.write_latency, appended),
-        ] {
-            let micros = (now - since).as_micros() as u64;
-            add(latencies, &LATENCY_BOUNDS_MICROS, micros, entries);
-        }
+        let micros = (now - appended).as_micros() as u64;
+        let latencies = &mut self.recent.current(now).write_latency;
+        add(latencies, &LATENCY_BOUNDS_MICROS, micros, entries);
+        let ms = (now - read).as_secs_f64() * 1e3;
+        self.publish_latency.record_many(ms, entries as usize);
     }
 
     /// The part of the previous minute that is within the last 60 s is taken to be typical of it.
     pub fn last_minute(&self, now: Instant) -> WriteStats {
-        let mut rolled = Self { ..*self };
+        let mut rolled = self.recent;
         rolled.current(now);
         let share = 1.0 - (now - rolled.began).div_duration_f64(MINUTE);
         let blend = |of: fn(&WriteStats) -> &Distribution| {
@@ -77,7 +91,6 @@ impl Writes {
         WriteStats {
             entry_sizes: blend(|it| &it.entry_sizes),
             write_latency: blend(|it| &it.write_latency),
-            publish_latency: blend(|it| &it.publish_latency),
         }
     }
 }
@@ -96,7 +109,6 @@ mod tests {
         }
         let busy = writes.last_minute(at(100));
         assert_eq!(busy.write_latency.buckets[..3], [0, 120, 0]);
-        assert_eq!(busy.publish_latency.buckets[2..5], [0, 120, 0]);
         assert_eq!(busy.write_latency.sum, 120_000);
         assert_eq!(writes.last_minute(at(180)), WriteStats::default());
     }

@@ -47,6 +47,10 @@ settings! {
     "transactionCoordinatorEnabled" transaction_coordinator_enabled: bool = "false";
     /// Most open transactions on each coordinator. 0 is 100,000.
     "maxActiveTransactionsPerCoordinator" max_active_transactions_per_coordinator: u32 = "0", 0..=100_000;
+    /// Most open transactions of one authenticated role, on all coordinators together. 0 is no limit.
+    live "maxActiveTransactionsPerRole" max_active_transactions_per_role: u32 = "10000";
+    /// Longest timeout that a transaction may ask for. An open one holds its topics' consumers back.
+    live "maxTransactionTimeoutSeconds" max_transaction_timeout_seconds: u32 = "86400", 1..=MAX;
     /// Keep messages without a key when compacting.
     "topicCompactionRetainNullKey" topic_compaction_retain_null_key: bool = "false";
     /// Memory for the keys of all running compactions. A topic with more keys takes several passes.
