@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.request
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,6 +122,18 @@ class Broker:
     pid: int
     url: str
     ready_seconds: float
+    web_url: str = ""
+
+    def admin(self, method: str, path: str, body: object = None) -> Any:
+        request = urllib.request.Request(
+            f"{self.web_url}/admin/v2/{path}",
+            data=None if body is None else json.dumps(body).encode(),
+            headers={"Content-Type": "application/json"},
+            method=method,
+        )
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(request, timeout=START_SECONDS) as response:
+            return json.loads(response.read() or "null")
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
@@ -153,10 +166,10 @@ class Rig:
         command = [str(self.binary), *(f"--set={setting}" for setting in settings)]
         started = time.perf_counter()
         with spawned(command, folder) as process:
-            url = await_line(process, r"ready.*?(pulsar://\S+:\d+)")[1]
+            urls = await_line(process, r"ready.*?(pulsar://\S+:\d+).*?(http://\S+:\d+)")
             ready_seconds = time.perf_counter() - started
             relay_output(process)
-            yield Broker(process.pid, url, ready_seconds)
+            yield Broker(process.pid, urls[1], ready_seconds, urls[2])
 
     @contextlib.contextmanager
     def pulsar_lite(self) -> Iterator[Broker]:

@@ -30,6 +30,9 @@ MESSAGE_BYTES = 1024
 BACKLOG_MESSAGES = 4_000_000
 # On longer runs pulsar-lite slows down and then stops delivering, with the official clients too.
 LITE_MESSAGES = 20_000
+# The noisy tenant's connections, and the messages a second that it is allowed over all of them.
+FLOODERS = 4
+FLOOD_LIMIT = 2000
 
 Sample = Iterator[tuple[str, float]]
 Side = Callable[[Rig, float], Sample]
@@ -148,6 +151,42 @@ def delayed(bench: Rig, scale: float) -> Sample:
             yield "Peak resident with delayed messages, MB", max(peak, broker.megabytes("VmHWM"))
 
 
+def neighbour(bench: Rig, scale: float) -> Sample:
+    """The quiet value is taken before and after the flood, so that drift cancels out."""
+    steady = f"produce --topic calm/n/t --rate 1000 --warm-up 500ms --count {500 + scaled(5000, scale)}"
+    topics = [f"noisy/n/t{index}" for index in range(FLOODERS)]
+
+    def p99(broker: Broker) -> float:
+        return float(bench.perf(broker, steady)["produce"]["latency_ms"]["p99"])
+
+    def noisy_total(broker: Broker, figure: str) -> int:
+        return sum(broker.admin("GET", f"persistent/{topic}/stats")[figure] for topic in topics)
+
+    with bench.geminga() as broker:
+        clusters = broker.admin("GET", "clusters")
+        for tenant in ("calm", "noisy"):
+            broker.admin("PUT", f"tenants/{tenant}", {"allowedClusters": clusters})
+            broker.admin("PUT", f"namespaces/{tenant}/n")
+        broker.admin("PUT", "resourcegroups/noisy", {"publishRateInMsgs": FLOOD_LIMIT})
+        broker.admin("POST", "namespaces/noisy/n/resourcegroup/noisy")
+        before = p99(broker)
+        with contextlib.ExitStack() as running:
+            flood = "produce --in-flight 50000 --duration 1h --timeout 1h --topic"
+            commands = [bench.perf_command(broker, f"{flood} {topic}") for topic in topics]
+            flooders = [running.enter_context(rig.spawned(it, bench.folder)) for it in commands]
+            for flooder in flooders:
+                rig.await_line(flooder, "msg/s")
+            started, stored = time.perf_counter(), noisy_total(broker, "msgInCounter")
+            flooded = p99(broker)
+            stored = noisy_total(broker, "msgInCounter") - stored
+            rate = stored / (time.perf_counter() - started)
+            if any(it.poll() is not None for it in flooders) or rate < FLOOD_LIMIT / 2:
+                raise BenchError("the flood did not last")
+        yield "Neighbour p99 when quiet, ms", (before + p99(broker)) / 2
+        yield "Neighbour p99 during a flood, ms", flooded
+        yield f"Flood let through at a limit of {FLOOD_LIMIT}, msg/s", rate
+
+
 ROWS: dict[str, list[Side]] = {
     "pipelined": [geminga_pipelined, lite_pipelined],
     "batched": [geminga_batched, disk_bandwidth],
@@ -156,6 +195,7 @@ ROWS: dict[str, list[Side]] = {
     "backlog": [backlog],
     "large": [large_messages],
     "delayed": [delayed],
+    "neighbour": [neighbour],
 }
 # A peak needs no median, and these rows are the slowest.
 SINGLE_ROUND_ROWS = {"backlog", "large", "delayed"}
@@ -203,6 +243,12 @@ TARGETS = [
         "Peak resident with delayed messages, MB",
         None,
         at_most=256,
+    ),
+    Target(
+        "p99 publish latency beside a rate-limited flood / when quiet",
+        "Neighbour p99 during a flood, ms",
+        "Neighbour p99 when quiet, ms",
+        at_most=2,
     ),
 ]
 

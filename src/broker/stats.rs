@@ -150,7 +150,7 @@ pub struct TopicStats {
     pub published: Traffic,
     /// On a persistent topic its `entry_rate` is the rate of reads, cached or not.
     pub delivered: Traffic,
-    /// Entries per second that dispatch had to read from bookies.
+    /// Reads per second that dispatch had to make from bookies.
     pub cache_miss_rate: f64,
     /// `None` until the first publish.
     pub writes: Option<Box<WriteStats>>,

@@ -115,7 +115,7 @@ impl Subscription {
             last_expired_ms: history.expired.last_ms(),
             drop_rate: history.dropped.traffic(now).message_rate,
             earliest_backlog_publish_ms: None,
-            ack_holes: acks.acknowledged().runs().count() as u64,
+            ack_holes: acks.acknowledged().runs(),
             ack_hole_bytes: acks.acknowledged().encoded_bytes(),
             throttles: history.throttles.as_deref().copied().unwrap_or_default(),
             key_shared: keyed.map(|it| it.mode()),

@@ -252,7 +252,7 @@ impl TopicTask {
     }
 
     /// Runs `sequel` once every send so far has been confirmed or has failed.
-    pub(super) fn after_flush(&mut self, sequel: impl FnOnce(&mut Self, Now) + Send + 'static) {
+    fn after_flush(&mut self, sequel: impl FnOnce(&mut Self, Now) + Send + 'static) {
         let (reply, flushed) = Reply::channel();
         self.producers.when_flushed(reply);
         self.after(flushed, |task, _, now| sequel(task, now));

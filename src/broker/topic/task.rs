@@ -300,10 +300,7 @@ impl TopicTask {
                         .for_each(|it| it.forget_unstored());
                     self.producers.fail_pending(&error.into());
                 }
-                LogEvent::Fetched => {
-                    let (misses, (read, _)) = (&mut self.activity.cache_misses, self.log.storage_reads());
-                    misses.count(read.saturating_sub(misses.messages()), now);
-                }
+                LogEvent::Fetched => self.activity.cache_misses.count(1, now),
                 LogEvent::Broken(error) => return Err(error),
             }
         }

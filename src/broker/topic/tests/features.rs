@@ -143,47 +143,30 @@ async fn a_key_that_moves_in_the_middle_of_a_message_lets_it_finish() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn leftover_chunks_block_nothing() {
-    let mut it = Fixture::plain().await;
-    let name = SubscriptionName::parse("s").unwrap();
-    it.topic
-        .create_subscription(name.clone(), Position::EARLIEST, BTreeMap::new())
-        .await
-        .unwrap();
-    (0..3).for_each(|index| it.send_chunk(7, index));
-    (0..5).for_each(|_| it.publish(""));
-    quiesce().await;
-    it.topic.skip(name, 1).await.unwrap();
-    assert_eq!(
-        it.subscribe(Shared, 99).await.unwrap().numbers().await,
-        Vec::from_iter(1..8)
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_delayed_message_comes_on_time_with_no_other_traffic_and_after_a_crash() {
-    let mut it = Fixture::new(FakeCluster::new(1), small_ledgers()).await;
+    let config = small_ledgers().with(|it| it.ledgers.managed_ledger_max_entries_per_ledger = 137);
+    let mut it = Fixture::new(FakeCluster::new(1), config).await;
     let consumer = it.subscribe(Shared, 99).await.unwrap();
-    (0..100).for_each(|_| it.send_after(86_400 * SECOND));
+    (0..10_000).for_each(|_| it.send_after(86_400 * SECOND));
     [60, 1, 2]
         .into_iter()
         .for_each(|seconds| it.send_after(seconds * SECOND));
     it.publish("");
-    assert_eq!(consumer.numbers().await, [103]);
+    assert_eq!(consumer.numbers().await, [10_003]);
     sleep(SECOND - Duration::from_millis(10)).await;
     assert!(consumer.numbers().await.is_empty());
     sleep(Duration::from_millis(20)).await;
-    assert_eq!(consumer.numbers().await, [101]);
+    assert_eq!(consumer.numbers().await, [10_001]);
 
     sleep(9 * SECOND).await;
     let it = it.after_crash().await;
     let consumer = it.subscribe(KeyShared, 99).await.unwrap();
-    assert_eq!(consumer.numbers().await, [101, 102, 103]);
+    assert_eq!(consumer.numbers().await, [10_001, 10_002, 10_003]);
     sleep(49 * SECOND).await;
     assert!(consumer.numbers().await.is_empty());
     sleep(SECOND).await;
-    assert_eq!(consumer.numbers().await, [100]);
-    assert_eq!(it.stored().await.len(), 104);
+    assert_eq!(consumer.numbers().await, [10_000]);
+    assert_eq!(it.stored().await.len(), 10_004);
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,6 +4,7 @@ mod churn;
 mod durability;
 mod features;
 mod policies;
+mod rates;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
