@@ -42,7 +42,9 @@ pub(super) fn code(error: &BrokerError) -> ServerError {
         BrokerError::Checksum => ServerError::ChecksumError,
         BrokerError::Unavailable(_) => ServerError::ServiceNotReady,
         BrokerError::DiskFull | BrokerError::Storage(_) => ServerError::PersistenceError,
-        BrokerError::NoConsumer | BrokerError::Unencrypted | BrokerError::Metadata(_) => ServerError::MetadataError,
+        BrokerError::NoConsumer | BrokerError::Unencrypted | BrokerError::Metadata(_) => {
+            ServerError::MetadataError
+        }
     }
 }
 

@@ -18,7 +18,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::{Notify, OwnedSemaphorePermit, Semaphore}, time::Instant};
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
 use crate::broker::link::Hold;
 

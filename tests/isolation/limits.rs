@@ -48,7 +48,10 @@ fn one_host_has_its_own_limits() {
         .set("maxSameAddressProducersPerTopic", 1)
         .set("maxSameAddressConsumersPerTopic", 1)
         .start();
-    let _attached = (broker.producer("t"), broker.consumer(Subscribe::shared("t", "a")));
+    let _attached = (
+        broker.producer("t"),
+        broker.consumer(Subscribe::shared("t", "a")),
+    );
     let producer = broker.try_producer(Producer::command("t"));
     assert_eq!(code(producer), ServerError::ProducerBusy);
     let consumer = broker.try_consumer(Subscribe::shared("t", "b"));
@@ -61,8 +64,14 @@ fn subscriptions_beyond_the_limit_are_not_made() {
     for (topic, route) in levels("maxSubscriptionsPerTopic", "maxSubscriptionsPerTopic") {
         broker.create_subscription(&topic, "s");
         broker.set(&route, json!(1));
-        for another in [Subscribe::shared(&topic, "b"), Subscribe::reader(&topic, Id::EARLIEST)] {
-            assert_eq!(code(broker.try_consumer(another)), ServerError::NotAllowedError);
+        for another in [
+            Subscribe::shared(&topic, "b"),
+            Subscribe::reader(&topic, Id::EARLIEST),
+        ] {
+            assert_eq!(
+                code(broker.try_consumer(another)),
+                ServerError::NotAllowedError
+            );
         }
         let by_rest = format!("{TOPICS}/{topic}/subscription/b");
         broker.put(&by_rest, "").expect(412);
@@ -75,11 +84,18 @@ fn subscriptions_beyond_the_limit_are_not_made() {
 #[test]
 fn delivery_stops_at_a_limit_on_unacknowledged_messages() {
     let broker = Broker::start();
-    let by_consumer = levels("maxUnackedMessagesPerConsumer", "maxUnackedMessagesOnConsumer");
-    let by_subscription = levels("maxUnackedMessagesPerSubscription", "maxUnackedMessagesOnSubscription");
+    let by_consumer = levels(
+        "maxUnackedMessagesPerConsumer",
+        "maxUnackedMessagesOnConsumer",
+    );
+    let by_subscription = levels(
+        "maxUnackedMessagesPerSubscription",
+        "maxUnackedMessagesOnSubscription",
+    );
     for (levels, others_share) in [(by_consumer, 3), (by_subscription, 0)] {
         for (topic, route) in levels {
-            let [mut first, mut second] = [(); 2].map(|()| broker.consumer(Subscribe::shared(&topic, "s")));
+            let [mut first, mut second] =
+                [(); 2].map(|()| broker.consumer(Subscribe::shared(&topic, "s")));
             broker.set(&route, json!(3));
             broker.producer(&topic).send_many(20);
             first.flow(100);
@@ -97,16 +113,22 @@ fn delivery_stops_at_a_limit_on_unacknowledged_messages() {
 
 #[test]
 fn a_message_that_is_too_large_fails_alone() {
-    let broker = Setup::default().set("brokerDeduplicationEnabled", true).start();
+    let broker = Setup::default()
+        .set("brokerDeduplicationEnabled", true)
+        .start();
     broker.create_subscription("t", "s");
     let (mut producer, route) = (broker.producer("t"), format!("{TOPICS}/t/maxMessageSize"));
     broker.set(&route, json!(2000));
     let sized = |bytes| Outgoing::new(vec![0; bytes]);
-    let frames = [sized(10), sized(3000), sized(1000), chunk(1, 2, 3000)].map(|it| producer.frame(it));
+    let frames =
+        [sized(10), sized(3000), sized(1000), chunk(1, 2, 3000)].map(|it| producer.frame(it));
     producer.connection.write(&frames.concat());
     producer.receipt(0);
     let failure = producer.try_outcome().unwrap().unwrap_err();
-    assert_eq!((failure.sequence_id, failure.error()), (1, ServerError::NotAllowedError));
+    assert_eq!(
+        (failure.sequence_id, failure.error()),
+        (1, ServerError::NotAllowedError)
+    );
     producer.expect_receipts_from(2);
     broker.unset(&route);
     producer.send(sized(3000));
@@ -121,7 +143,10 @@ fn a_delay_that_is_too_long_is_refused() {
         let limit = json!({ "active": true, "tickTime": 1000, "maxDeliveryDelayInMillis": 5000 });
         broker.set(&route, limit);
         producer.send(delayed(5000));
-        assert_eq!(producer.refusal_of(delayed(5001)), ServerError::NotAllowedError);
+        assert_eq!(
+            producer.refusal_of(delayed(5001)),
+            ServerError::NotAllowedError
+        );
         broker.unset(&route);
         producer.send(delayed(5001));
     }
@@ -153,7 +178,10 @@ fn subscriptions_are_made_automatically_only_if_allowed() {
             initial_subscription_name: Some("new".into()),
             ..Producer::command(&topic)
         };
-        assert_eq!(code(broker.try_producer(with_subscription)), ServerError::NotAllowedError);
+        assert_eq!(
+            code(broker.try_producer(with_subscription)),
+            ServerError::NotAllowedError
+        );
         attempt("old").unwrap();
         broker.consumer(Subscribe::reader(&topic, Id::EARLIEST));
         broker.unset(&route);
@@ -168,7 +196,10 @@ fn required_encryption_shuts_out_plain_producers_and_messages() {
         encrypted: Some(true),
         ..Producer::command("t")
     };
-    let (mut plain, mut careful) = (broker.producer("t"), broker.try_producer(encrypting).unwrap());
+    let (mut plain, mut careful) = (
+        broker.producer("t"),
+        broker.try_producer(encrypting).unwrap(),
+    );
     let route = format!("{NAMESPACE}/encryptionRequired");
     broker.set(&route, json!(true));
     plain.connection.take(Type::CloseProducer);
@@ -177,7 +208,10 @@ fn required_encryption_shuts_out_plain_producers_and_messages() {
     let mut sealed = Outgoing::new("x");
     sealed.metadata.encryption_keys = vec![EncryptionKeys::default()];
     careful.send(sealed);
-    assert_eq!(careful.refusal_of("in the clear"), ServerError::MetadataError);
+    assert_eq!(
+        careful.refusal_of("in the clear"),
+        ServerError::MetadataError
+    );
     broker.set(&route, json!(false));
     broker.producer("t").send("x");
 }

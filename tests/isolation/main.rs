@@ -66,7 +66,8 @@ impl Broker {
 
     #[track_caller]
     fn unload(&self, topic: &str) {
-        self.put(&format!("{TOPICS}/{topic}/unload"), "").expect(204);
+        self.put(&format!("{TOPICS}/{topic}/unload"), "")
+            .expect(204);
     }
 
     /// A number in a topic's statistics, by its JSON pointer. The topic may have a full name.
@@ -81,7 +82,8 @@ impl Broker {
     /// Posts three entries, sees that they wait, and returns the first one's sequence id.
     #[track_caller]
     fn expect_held_back(&self, topic: &str, producer: &mut Producer) -> u64 {
-        let figures = || ["/publishRateLimitedTimes", "/msgInCounter"].map(|it| self.figure(topic, it));
+        let figures =
+            || ["/publishRateLimitedTimes", "/msgInCounter"].map(|it| self.figure(topic, it));
         let ([waits, stored], first) = (figures(), producer.next);
         (0..3).for_each(|_| producer.try_post("x").unwrap());
         wait_until("the sends to wait", || figures()[0] > waits);

@@ -135,7 +135,11 @@ fn a_throttled_client_that_dies_frees_its_producer() {
     producer.overdraw();
     let writer = flood(&mut producer, Vec::new());
     producer.connection.take(Type::Pong);
-    producer.connection.socket().shutdown(Shutdown::Both).unwrap();
+    producer
+        .connection
+        .socket()
+        .shutdown(Shutdown::Both)
+        .unwrap();
     writer.join().unwrap();
     drop(producer);
     wait_until("it to go", || broker.stats("t")["publishers"] == json!([]));

@@ -43,9 +43,16 @@ fn unloaded_topics_count_across_restarts_until_they_are_deleted() {
     broker.set(QUOTA, json!({ "limitBytes": 800_000 }));
     attached.try_post("x").unwrap();
     attached.connection.take(Type::CloseProducer);
-    let refusal = broker.try_producer(Producer::command("third")).err().unwrap();
+    let refusal = broker
+        .try_producer(Producer::command("third"))
+        .err()
+        .unwrap();
     assert_eq!(refusal.code, FULL);
-    assert!(refusal.message.contains("tenant public has reached its storage cap"));
+    assert!(
+        refusal
+            .message
+            .contains("tenant public has reached its storage cap")
+    );
 
     broker.add_tenant();
     broker.put("/admin/v2/namespaces/other/n", "").expect(204);
@@ -69,7 +76,9 @@ fn a_flood_stops_at_the_cap_and_consuming_lets_producers_back() {
     broker.set(QUOTA, json!({ "limitBytes": 20 * ENTRY_BYTES }));
     let mut producer = broker.producer("t");
     for _ in 0..100 {
-        producer.try_post(Outgoing::new(vec![0; ENTRY_BYTES])).unwrap();
+        producer
+            .try_post(Outgoing::new(vec![0; ENTRY_BYTES]))
+            .unwrap();
     }
     let receipts = std::iter::from_fn(|| producer.try_outcome().ok());
     let ids = Vec::from_iter(receipts.map(|it| Id::from(&it.unwrap().message_id.unwrap())));
@@ -113,7 +122,10 @@ fn the_setting_holds_for_tenants_without_a_cap_of_their_own() {
     broker.fill("t", 1);
     broker.unload("t");
     broker.unset(QUOTA);
-    assert_eq!((broker.refusal("t"), broker.entries_used()), (Some(FULL), 3));
+    assert_eq!(
+        (broker.refusal("t"), broker.entries_used()),
+        (Some(FULL), 3)
+    );
 }
 
 #[test]

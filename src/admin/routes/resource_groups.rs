@@ -40,7 +40,11 @@ async fn group(State(broker): State<Broker>, path: Segments) -> Reply<ResourceGr
     Ok(Json(broker.resource_group(&path.text("{group}")?).await?))
 }
 
-async fn set_group(State(broker): State<Broker>, path: Segments, body: Body<ResourceGroup>) -> Done {
+async fn set_group(
+    State(broker): State<Broker>,
+    path: Segments,
+    body: Body<ResourceGroup>,
+) -> Done {
     let (name, rates) = (path.text("{group}")?, body.required("the group's rates")?);
     broker.set_resource_group(name, rates).await?;
     DONE
@@ -57,13 +61,22 @@ struct Cap {
     limit_bytes: i64,
 }
 
-async fn quota(State(broker): State<Broker>, TenantPath(tenant): TenantPath) -> Reply<StorageQuota> {
+async fn quota(
+    State(broker): State<Broker>,
+    TenantPath(tenant): TenantPath,
+) -> Reply<StorageQuota> {
     Ok(Json(broker.storage_quota(&tenant).await?))
 }
 
-async fn set_quota(State(broker): State<Broker>, TenantPath(tenant): TenantPath, body: Body<Cap>) -> Done {
+async fn set_quota(
+    State(broker): State<Broker>,
+    TenantPath(tenant): TenantPath,
+    body: Body<Cap>,
+) -> Done {
     let cap = body.required("an object with limitBytes")?;
-    broker.set_storage_quota(tenant, Some(cap.limit_bytes)).await?;
+    broker
+        .set_storage_quota(tenant, Some(cap.limit_bytes))
+        .await?;
     DONE
 }
 

@@ -111,18 +111,34 @@ pub fn topic(stats: &TopicStats, owner: &str, detail: Detail) -> Value {
     let publishers = stats.producers.iter().filter(|_| detail.publishers);
     let publishers = publishers.map(|it| publisher(it, stats));
     let subscriptions = stats.subscriptions.iter();
-    let subscriptions = subscriptions.map(|(name, it)| (name.as_str(), subscription(it, stats, detail)));
+    let subscriptions =
+        subscriptions.map(|(name, it)| (name.as_str(), subscription(it, stats, detail)));
     let sum = |of: fn(&SubscriptionStats) -> u64| stats.subscriptions.values().map(of).sum();
     let durable = stats.subscriptions.values().filter(|it| it.durable);
-    let earliest = durable.filter_map(|it| it.earliest_backlog_publish_ms).min();
+    let earliest = durable
+        .filter_map(|it| it.earliest_backlog_publish_ms)
+        .min();
     let (oldest, compaction) = (stats.oldest_backlog.as_ref(), &stats.compaction);
     let compaction = Fields::default()
-        .set("lastCompactionRemovedEventCount", compaction.last_removed_messages)
-        .set("lastCompactionSucceedTimestamp", compaction.last_succeeded_ms)
+        .set(
+            "lastCompactionRemovedEventCount",
+            compaction.last_removed_messages,
+        )
+        .set(
+            "lastCompactionSucceedTimestamp",
+            compaction.last_succeeded_ms,
+        )
         .set("lastCompactionFailedTimestamp", compaction.last_failed_ms)
-        .set("lastCompactionDurationTimeInMills", compaction.last_duration_ms)
+        .set(
+            "lastCompactionDurationTimeInMills",
+            compaction.last_duration_ms,
+        )
         .done();
-    let deduplication = if stats.deduplication { "Enabled" } else { "Disabled" };
+    let deduplication = if stats.deduplication {
+        "Enabled"
+    } else {
+        "Disabled"
+    };
     Fields::default()
         .published(&stats.published)
         .delivered(&stats.delivered)
@@ -132,9 +148,18 @@ pub fn topic(stats: &TopicStats, owner: &str, detail: Detail) -> Value {
         .set("storageSize", stats.storage_bytes)
         .set("backlogSize", stats.backlog_bytes)
         .or_minus_one("backlogQuotaLimitSize", stats.backlog_quota_bytes)
-        .or_minus_one("backlogQuotaLimitTime", stats.backlog_quota_age.map(|it| it.as_secs()))
-        .or_minus_one("oldestBacklogMessageAgeSeconds", oldest.map(|it| it.age.as_secs()))
-        .maybe("oldestBacklogMessageSubscriptionName", oldest.map(|it| it.subscription.as_str()))
+        .or_minus_one(
+            "backlogQuotaLimitTime",
+            stats.backlog_quota_age.map(|it| it.as_secs()),
+        )
+        .or_minus_one(
+            "oldestBacklogMessageAgeSeconds",
+            oldest.map(|it| it.age.as_secs()),
+        )
+        .maybe(
+            "oldestBacklogMessageSubscriptionName",
+            oldest.map(|it| it.subscription.as_str()),
+        )
         .or_minus_one("earliestMsgPublishTimeInBacklogs", earliest.or(Some(0)))
         .set("publishRateLimitedTimes", stats.publish_throttles)
         .set("ongoingTxnCount", stats.transactions.open)
@@ -194,7 +219,10 @@ fn subscription(stats: &SubscriptionStats, topic: &TopicStats, detail: Detail) -
         ("Broker", stats.throttles.broker),
     ] {
         for (unit, count) in [("Msg", counts.on_messages), ("Bytes", counts.on_bytes)] {
-            fields.set(&format!("dispatchThrottled{unit}EventsBy{scope}Limit"), count);
+            fields.set(
+                &format!("dispatchThrottled{unit}EventsBy{scope}Limit"),
+                count,
+            );
         }
     }
     fields
@@ -208,7 +236,10 @@ fn subscription(stats: &SubscriptionStats, topic: &TopicStats, detail: Detail) -
         .set("msgBacklogNoDelayed", due)
         .set("msgDelayed", stats.delayed_entries)
         .set("msgInReplay", stats.replay_entries)
-        .or_minus_one("backlogSize", detail.backlog_sizes.then_some(stats.backlog_bytes))
+        .or_minus_one(
+            "backlogSize",
+            detail.backlog_sizes.then_some(stats.backlog_bytes),
+        )
         .or_minus_one("earliestMsgPublishTimeInBacklog", earliest)
         .set("totalMsgExpired", stats.expired_entries)
         .set("msgExpired", stats.recently_expired_entries)
@@ -218,17 +249,26 @@ fn subscription(stats: &SubscriptionStats, topic: &TopicStats, detail: Detail) -
         .set("chunkedMessageRate", stats.delivered.chunk_rate)
         .set("messageAckRate", stats.ack_rate)
         .set("msgRateRedeliver", stats.redelivery_rate)
-        .maybe("msgDropRate", (!topic.persistent).then_some(stats.drop_rate))
+        .maybe(
+            "msgDropRate",
+            (!topic.persistent).then_some(stats.drop_rate),
+        )
         .set("unackedMessages", stats.unacked_messages)
         .set("blockedSubscriptionOnUnackedMsgs", stats.blocked_on_unacked)
         .set("lastAckedTimestamp", stats.last_acked_ms)
         .set("lastConsumedTimestamp", stats.last_delivered_ms)
         .set("lastConsumedFlowTimestamp", stats.last_flow_ms)
-        .set("lastMarkDeleteAdvancedTimestamp", stats.last_mark_advanced_ms)
+        .set(
+            "lastMarkDeleteAdvancedTimestamp",
+            stats.last_mark_advanced_ms,
+        )
         .ack_holes(stats.ack_holes, stats.ack_hole_bytes)
         .maybe("activeConsumerName", stats.active_consumer.as_deref())
         .maybe("keySharedMode", mode)
-        .set("allowOutOfOrderDelivery", keyed.is_some_and(|it| it.allow_out_of_order))
+        .set(
+            "allowOutOfOrderDelivery",
+            keyed.is_some_and(|it| it.allow_out_of_order),
+        )
         .set("consumersAfterMarkDeletePosition", Map::new())
         .draining(&stats.consumers)
         .set("subscriptionProperties", json!(stats.properties))
@@ -265,7 +305,10 @@ fn consumer(stats: &ConsumerStats) -> Value {
         .client(&stats.client)
         .set("consumerName", stats.client.name.as_str())
         .maybe("appId", stats.role.as_deref())
-        .set("availablePermits", stats.permits.clamp(i32::MIN.into(), i32::MAX.into()))
+        .set(
+            "availablePermits",
+            stats.permits.clamp(i32::MIN.into(), i32::MAX.into()),
+        )
         .int("unackedMessages", stats.unacked_messages)
         .int("avgMessagesPerEntry", per_entry.unwrap_or(0))
         .set("blockedConsumerOnUnackedMsgs", stats.blocked_on_unacked)
@@ -281,6 +324,9 @@ fn consumer(stats: &ConsumerStats) -> Value {
         .set("firstConsumedFlowTimestamp", stats.first_flow_ms)
         .set("lastConsumedFlowTimestamp", stats.last_flow_ms)
         .draining(std::slice::from_ref(stats))
-        .set("drainingHashes", Value::from_iter(stats.draining.iter().map(draining_slot)))
+        .set(
+            "drainingHashes",
+            Value::from_iter(stats.draining.iter().map(draining_slot)),
+        )
         .done()
 }

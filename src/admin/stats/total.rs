@@ -3,7 +3,8 @@
 use std::collections::btree_map::Entry;
 
 use crate::broker::stats::{
-    ClientInfo, CompactionStats, ConsumerStats, ProducerStats, SubscriptionStats, TopicStats, Traffic,
+    ClientInfo, CompactionStats, ConsumerStats, ProducerStats, SubscriptionStats, TopicStats,
+    Traffic,
 };
 
 /// The earlier of two times, where 0 is never.
@@ -96,14 +97,20 @@ fn add_subscription(sum: &mut SubscriptionStats, more: SubscriptionStats) {
     sum.expiry_rate += more.expiry_rate;
     sum.last_expired_ms = sum.last_expired_ms.max(more.last_expired_ms);
     sum.drop_rate += more.drop_rate;
-    let earliest = [sum.earliest_backlog_publish_ms, more.earliest_backlog_publish_ms];
+    let earliest = [
+        sum.earliest_backlog_publish_ms,
+        more.earliest_backlog_publish_ms,
+    ];
     sum.earliest_backlog_publish_ms = earliest.into_iter().flatten().min();
     sum.ack_holes += more.ack_holes;
     sum.ack_hole_bytes += more.ack_hole_bytes;
     for (sum, more) in [
         (&mut sum.throttles.subscription, more.throttles.subscription),
         (&mut sum.throttles.topic, more.throttles.topic),
-        (&mut sum.throttles.resource_group, more.throttles.resource_group),
+        (
+            &mut sum.throttles.resource_group,
+            more.throttles.resource_group,
+        ),
         (&mut sum.throttles.broker, more.throttles.broker),
     ] {
         sum.on_messages += more.on_messages;

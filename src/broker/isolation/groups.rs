@@ -1,9 +1,6 @@
 //! Resource groups: publish and dispatch rates that all namespaces which name the group share.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -151,7 +148,10 @@ impl Broker {
                     Err(BrokerError::NotFound(_)) => continue,
                     policies => policies?,
                 };
-                if policies.get("resource_group_name").is_some_and(|it| it == name) {
+                if policies
+                    .get("resource_group_name")
+                    .is_some_and(|it| it == name)
+                {
                     let reason = format!("{KIND} {name} is in use by namespace {namespace}");
                     return Err(BrokerError::InUse(reason));
                 }

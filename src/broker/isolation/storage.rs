@@ -360,7 +360,9 @@ impl Broker {
         if account.announced.swap(pressure as u8, SeqCst) < pressure as u8 {
             let tenant = &account.tenant;
             if pressure == Pressure::Full {
-                tracing::warn!("tenant {tenant} is at its storage cap, so its producers are refused");
+                tracing::warn!(
+                    "tenant {tenant} is at its storage cap, so its producers are refused"
+                );
             }
             let loaded = self.loaded().into_iter();
             let own = loaded.filter(|(log, _)| log.namespace().tenant() == tenant);

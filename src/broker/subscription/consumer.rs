@@ -104,12 +104,7 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(
-        id: ConsumerId,
-        spec: ConsumerSpec,
-        link: Arc<dyn ConsumerLink>,
-        now: Now,
-    ) -> Self {
+    pub fn new(id: ConsumerId, spec: ConsumerSpec, link: Arc<dyn ConsumerLink>, now: Now) -> Self {
         Self {
             id,
             spec,

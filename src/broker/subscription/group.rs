@@ -51,12 +51,7 @@ impl Group {
             return Err(BrokerError::ConsumerConflict(reason.to_owned()));
         }
         self.dispatcher.admit(id, spec)?;
-        let consumer = Consumer::new(
-            id,
-            spec.clone(),
-            link.clone(),
-            now,
-        );
+        let consumer = Consumer::new(id, spec.clone(), link.clone(), now);
         self.consumers.add(consumer);
         (self.dispatcher).reassign(id, &self.consumers, &self.held, acks.mark(), now.instant);
         Ok(())

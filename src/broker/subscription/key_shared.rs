@@ -18,7 +18,15 @@ use super::{
     held::Held,
     slots::{Owners, Slot},
 };
-use crate::{broker::{BrokerError, stats::{DrainingSlot, KeySharedMode}}, config::Config, managed_ledger::EntrySet, names::Position};
+use crate::{
+    broker::{
+        BrokerError,
+        stats::{DrainingSlot, KeySharedMode},
+    },
+    config::Config,
+    managed_ledger::EntrySet,
+    names::Position,
+};
 
 /// What one consumer has yet to get of the entries that the scan has passed.
 #[derive(Default)]

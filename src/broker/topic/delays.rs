@@ -58,7 +58,10 @@ impl Delays {
 
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> u64 {
-        let runs = self.runs.values().map(|it| size_of_val(it) + it.delays.len());
+        let runs = self
+            .runs
+            .values()
+            .map(|it| size_of_val(it) + it.delays.len());
         let times = self.newest.len() * size_of::<(u64, u16)>() + runs.sum::<usize>();
         times as u64 + self.waiting.encoded_bytes()
     }

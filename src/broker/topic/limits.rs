@@ -1,9 +1,7 @@
 //! What a topic's policies refuse outright: clients beyond their number, and sends that break a rule.
 //! Lowering a number detaches nobody. The errors are chosen for the wire codes that Pulsar gives.
 
-use super::{
-    ProducerSpec, Sends, request::AttachConsumer, sends::Facts, task::TopicTask,
-};
+use super::{ProducerSpec, Sends, request::AttachConsumer, sends::Facts, task::TopicTask};
 use crate::broker::{BrokerError, isolation::Pressure, subscription::Subscription};
 
 /// The reason to refuse one more, if `count` has reached the limit.
@@ -26,7 +24,10 @@ impl TopicTask {
             .map_err(BrokerError::ProducerConflict)
     }
 
-    pub(super) fn check_room_for_consumer(&self, attach: &AttachConsumer) -> Result<(), BrokerError> {
+    pub(super) fn check_room_for_consumer(
+        &self,
+        attach: &AttachConsumer,
+    ) -> Result<(), BrokerError> {
         let (limits, settings) = (&self.policy.limits, &self.context.config.messaging);
         let own = self.subscriptions.get(&attach.subscription.name);
         let fellows = || own.map_or(0, |it| it.consumers().count());
@@ -35,10 +36,14 @@ impl TopicTask {
         let neighbours = || clients.filter(|it| it.host() == host).count();
         let by_host = Some(settings.max_same_address_consumers_per_topic);
         let by_subscription = limits.consumers_per_subscription;
-        reached(limits.consumers, || self.consumers.len(), "consumers on the topic")
-            .and_then(|()| reached(by_subscription, fellows, "consumers on the subscription"))
-            .and_then(|()| reached(by_host, neighbours, "consumers from one host"))
-            .map_err(BrokerError::ConsumerConflict)
+        reached(
+            limits.consumers,
+            || self.consumers.len(),
+            "consumers on the topic",
+        )
+        .and_then(|()| reached(by_subscription, fellows, "consumers on the subscription"))
+        .and_then(|()| reached(by_host, neighbours, "consumers from one host"))
+        .map_err(BrokerError::ConsumerConflict)
     }
 
     pub(super) fn check_room_for_subscription(&self) -> Result<(), BrokerError> {
@@ -46,7 +51,10 @@ impl TopicTask {
         reached(limit, || count, "subscriptions on the topic").map_err(BrokerError::Invalid)
     }
 
-    pub(super) fn check_subscription_type(&self, attach: &AttachConsumer) -> Result<(), BrokerError> {
+    pub(super) fn check_subscription_type(
+        &self,
+        attach: &AttachConsumer,
+    ) -> Result<(), BrokerError> {
         let kind = attach.spec.kind.name();
         if self.policy.disabled_subscription_types.contains(&kind) {
             let reason = format!("the topic's policy does not allow {kind} subscriptions");

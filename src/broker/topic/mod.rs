@@ -29,9 +29,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
-pub use request::{
-    AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, SubscriptionSpec,
-};
+pub use request::{AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, SubscriptionSpec};
 use request::{CreateSubscription, Request};
 pub use sends::Sends;
 use task::TopicTask;

@@ -268,7 +268,9 @@ impl Producers {
         self.unconfirmed_bytes = 0;
         for owed in std::mem::take(&mut self.owed) {
             let (id, lost) = match &owed {
-                Owed::To(id, _, Answer::Receipts(batch), _) => (*id, batch.sends.ids[batch.confirmed]),
+                Owed::To(id, _, Answer::Receipts(batch), _) => {
+                    (*id, batch.sends.ids[batch.confirmed])
+                }
                 Owed::To(id, _, Answer::Duplicate(send), _) => (*id, *send),
                 _ => {
                     owed.answer();

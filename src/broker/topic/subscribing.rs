@@ -47,7 +47,8 @@ impl TopicTask {
                 return reply.send(Err(BrokerError::AlreadyExists(reason)));
             }
             None if automatic && !self.policy.auto_subscription => {
-                let reason = format!("automatic subscription creation is off, and {name} does not exist");
+                let reason =
+                    format!("automatic subscription creation is off, and {name} does not exist");
                 return reply.send(Err(BrokerError::NotAllowed(reason)));
             }
             None if !self.name.is_persistent() => {
@@ -179,8 +180,7 @@ impl TopicTask {
                 )));
             }
             Some(existing) => enter(existing)?,
-            None if *durable && !self.policy.auto_subscription =>
-            {
+            None if *durable && !self.policy.auto_subscription => {
                 return Err(no_subscription(name));
             }
             None => {

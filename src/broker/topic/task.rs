@@ -349,7 +349,8 @@ impl TopicTask {
         let has_backlog = self.name.is_persistent();
         let mut turn = Turn {
             limits: match has_backlog {
-                true => (self.throttles).dispatch_limits(&self.policy, &self.context, || published.traffic(now)),
+                true => (self.throttles)
+                    .dispatch_limits(&self.policy, &self.context, || published.traffic(now)),
                 false => Limits::default(),
             },
             published,

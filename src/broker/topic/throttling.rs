@@ -69,7 +69,12 @@ impl Throttles {
             settings.dispatch_throttling_rate_in_byte,
         );
         limits.add(Scope::Broker, &context.budgets.dispatch, broker, none);
-        limits.add(Scope::Topic, &self.dispatch, policy.rates.dispatch, published);
+        limits.add(
+            Scope::Topic,
+            &self.dispatch,
+            policy.rates.dispatch,
+            published,
+        );
         if let Some(group) = &self.group {
             limits.add(Scope::Group, &group.dispatch, group.dispatch_rate(), none);
         }

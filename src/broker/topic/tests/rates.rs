@@ -35,7 +35,10 @@ async fn producers_share_a_publish_rate_and_each_keeps_its_order() {
     it.producer.close(reply);
     closed.await.unwrap().unwrap();
     assert_eq!(*other.answers.lock(), Vec::from_iter((1000..2000).map(Ok)));
-    assert_eq!(*it.receipts.answers.lock(), Vec::from_iter((0..1000).map(Ok)));
+    assert_eq!(
+        *it.receipts.answers.lock(),
+        Vec::from_iter((0..1000).map(Ok))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +79,9 @@ async fn deduplication_is_checkpointed_within_its_interval() {
     let mut it = Fixture::plain().await;
     it.change_policy(|it| (it.deduplication, it.deduplication_snapshot_interval) = (true, None));
     let checkpoint = async |it: &Fixture| {
-        let ask = it.topic.call(|task, reply, _| reply.send(Ok(task.derived.released())));
+        let ask = it
+            .topic
+            .call(|task, reply, _| reply.send(Ok(task.derived.released())));
         ask.await.unwrap().entry.0
     };
     (0..5).for_each(|_| it.publish(""));
