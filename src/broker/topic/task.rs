@@ -341,7 +341,11 @@ impl TopicTask {
         let resume = |id| -> Box<dyn FnOnce() + Send> {
             let mailbox = self.mailbox.clone();
             let request = Request::Consumer(id, ConsumerRequest::Resume);
-            Box::new(move || drop(mailbox.upgrade().map(|it| it.send(request))))
+            Box::new(move || {
+                if let Some(mailbox) = mailbox.upgrade() {
+                    drop(mailbox.send(request));
+                }
+            })
         };
         let none = EntrySet::default();
         let (rates, published) = (&self.policy.rates, &self.producers.published);
