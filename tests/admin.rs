@@ -140,7 +140,7 @@ fn topics_keep_their_kind_and_are_listed() {
         404 GET ~/java/stats
         404 GET ~/plain/partitioned-stats
         409 DELETE ~/java
-        409 DELETE ~/java-partition-0
+        409 DELETE ~/java-partition-0/partitions
         409 DELETE ~/plain/partitions
         404 DELETE ~/t
         "#,
@@ -313,27 +313,10 @@ fn clients_on_an_http_url_find_the_broker() {
 fn what_is_not_supported_is_refused_by_name() {
     let broker = Broker::start();
     for (named, request) in [
-        (
-            "offloadPolicies",
-            "POST namespaces/public/default/offloadPolicies {}",
-        ),
-        ("leaderBroker", "GET brokers/leaderBroker"),
         ("PATCH", "PATCH ~/t/partitions 3"),
-        ("resource-quotas", "GET resource-quotas/public/default"),
-        ("properties", r#"PUT ~/t {"k":"v"}"#),
+        ("offloading", "PUT ~/t/offload {}"),
+        ("shadow", r#"PUT ~/t {"PULSAR.SHADOW_SOURCE":"s"}"#),
         ("replicated", "PUT ~/t/subscription/s?replicated=true"),
-        (
-            "offload_threshold",
-            r#"PUT namespaces/public/n {"offload_threshold":5}"#,
-        ),
-        (
-            "replication",
-            r#"PUT namespaces/public/n {"replication_clusters":["b"]}"#,
-        ),
-        (
-            "autoTopicCreationOverride",
-            r#"PUT namespaces/public/n {"autoTopicCreationOverride":{"allowAutoTopicCreation":false}}"#,
-        ),
     ] {
         assert!(ask(&broker, 501, request).body.contains(named), "{request}");
     }

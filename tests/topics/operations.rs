@@ -24,9 +24,11 @@ fn partitions_are_added_under_live_clients_with_the_durable_subscriptions() {
         204 POST ~/t/partitions 3
         204 POST ~/t/partitions 3
         422 POST ~/t/partitions 2
-        406 POST ~/t/partitions 10001
+        422 POST ~/t/partitions 10001
+        422 POST ~/t/partitions 0
+        204 POST ~/t/partitions?updateLocalTopicOnly=true&force=true 3
         409 POST ~/plain/partitions 2
-        409 POST ~/t-partition-0/partitions 2
+        412 POST ~/t-partition-0/partitions 2
         404 POST ~/none/partitions 2
         ",
     );
@@ -90,7 +92,7 @@ fn the_last_message_id_names_the_end_of_the_last_batch() {
     let broker = Broker::start();
     script(
         &broker,
-        "204 PUT ~/t/partitions 1\n405 GET ~/t/lastMessageId",
+        "204 PUT ~/t/partitions 1\n404 GET ~/t/lastMessageId",
     );
     let last = || read(&broker, "~/t-partition-0/lastMessageId");
     assert_eq!(last()["entryId"], -1);
@@ -136,4 +138,18 @@ fn skips_and_new_properties_reach_every_partition_and_last() {
         let properties = read(&broker, &format!("~/{topic}/subscription/some/properties"));
         assert_eq!(properties, json!({"k": "v"}));
     }
+}
+
+#[test]
+fn offloading_has_not_run_and_is_refused_by_name() {
+    let broker = Broker::start();
+    script(
+        &broker,
+        "204 PUT ~/t\n204 PUT ^/t\n404 GET ~/none/offload\n405 GET ^/t/offload",
+    );
+    let status = read(&broker, "~/t/offload");
+    assert_eq!(status["status"], "NOT_RUN");
+    assert_eq!(status["firstUnoffloadedMessage"]["ledgerId"], -1);
+    let refusal = broker.put(&path("~/t/offload"), r#"{"ledgerId":1,"entryId":0}"#);
+    assert!(refusal.expect(501).body.contains("offloading"));
 }

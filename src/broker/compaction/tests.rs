@@ -310,3 +310,14 @@ async fn entries_that_change_between_readings_fail_the_compaction() {
     let outcome = run(Shifting(Arc::default(), false), &mut Vec::new(), ROOMY).await;
     assert!(outcome.unwrap_err().to_string().contains("changed"));
 }
+
+#[tokio::test]
+async fn what_is_left_out_is_counted_in_messages() {
+    let chunks = ["old", "new"].map(|uuid| [chunk("k", uuid, 0, 2), chunk("k", uuid, 1, 2)]);
+    let singles = ["a=1", "a=2", "b=1"].map(|text| single_with(text, |_| {}));
+    let entries = Vec::from_iter((0..).zip(chunks.into_iter().flatten().chain(singles)));
+    for plan in [ROOMY, TIGHT] {
+        let left_out = run(entries.clone().into_iter(), &mut Vec::new(), plan).await;
+        assert_eq!(left_out, Ok(2));
+    }
+}

@@ -166,3 +166,19 @@ async fn health_checks_leave_no_ledger_even_after_a_crash() {
         assert_eq!(broker.logs().ledgers().list().await.unwrap(), []);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn deleting_one_partition_is_finished_after_a_crash_at_any_write() {
+    let store = Store::empty();
+    let broker = store.start().await;
+    broker.add_partitioned("t", 2).await.unwrap();
+    broker.add_subscription("t", "a").await.unwrap();
+    broker.add_subscription("t", "b").await.unwrap();
+    broker.shutdown().await.unwrap();
+    let broker = store.start().await;
+    let deletion = broker.delete_topic(name("t-partition-1"), false, false);
+    for store in store.crashes_during(deletion).await {
+        assert_eq!(store.start().await.subscription_counts("t").await, [2, 0]);
+        assert!(store.is_empty(INTENTS).await);
+    }
+}
