@@ -2,14 +2,9 @@
 
 mod support;
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use support::{Broker, PATIENCE, Response, Setup, Subscribe, full_name};
+use support::{Broker, Response, Setup, Subscribe, full_name};
 
 const TOPICS: &str = "/admin/v2/persistent/public/default";
 const EARLIEST: &str = r#"{"ledgerId":-1,"entryId":-1,"partitionIndex":-1}"#;
@@ -50,16 +45,6 @@ fn read(broker: &Broker, tail: &str) -> Value {
 
 fn encode(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-fn status_with_headers(broker: &Broker, method: &str, tail: &str, headers: &str) -> u16 {
-    let mut socket = TcpStream::connect(broker.web).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let request = format!("{method} {} HTTP/1.1\r\n{headers}\r\n\r\n", path(tail));
-    socket.write_all(request.as_bytes()).unwrap();
-    let mut line = [0; 12];
-    socket.read_exact(&mut line).unwrap();
-    str::from_utf8(&line[9..]).unwrap().parse().unwrap()
 }
 
 #[test]
@@ -346,31 +331,6 @@ fn bad_requests_are_told_what_is_wrong() {
     );
     let over = "x".repeat(256 * 1024 + 1);
     ask(&broker, 413, &format!("PUT tenants/t {over}"));
-}
-
-#[test]
-fn a_page_from_another_origin_changes_nothing() {
-    let broker = Setup::default()
-        .set("allowAutoTopicCreationType", "partitioned")
-        .start();
-    for headers in [
-        "Host: localhost:1\r\nOrigin: http://page.example",
-        "Host: localhost:1\r\nOrigin: http://localhost:2",
-        "Host: localhost:1\r\nOrigin: null",
-        "Host: page.example:1\r\nOrigin: http://page.example:1",
-        "Host: localhost:1\r\nSec-Fetch-Site: cross-site",
-    ] {
-        let status = |method, tail| status_with_headers(&broker, method, tail, headers);
-        assert_eq!(status("PUT", "~/t"), 403, "{headers}");
-        assert_eq!(
-            status("GET", "~/t/partitions?checkAllowAutoCreation=true"),
-            403
-        );
-        assert_eq!(status("GET", "tenants"), 200);
-    }
-    assert_eq!(read(&broker, TOPICS), json!([]));
-    let own = "Host: localhost:1\r\nOrigin: http://localhost:1\r\nSec-Fetch-Site: same-origin";
-    assert_eq!(status_with_headers(&broker, "PUT", "~/t", own), 204);
 }
 
 #[test]

@@ -291,7 +291,7 @@ impl LogStore {
         &self.shared.config
     }
 
-    pub(super) fn quorum(&self) -> Quorum {
+    pub fn quorum(&self) -> Quorum {
         *self.quorum.lock()
     }
 

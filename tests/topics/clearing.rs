@@ -11,7 +11,8 @@ use crate::{
     transactions::{Coordinator, enabled},
 };
 
-const KEEP_ALL: &str = r#"204 POST @/retention {"retentionTimeInMinutes":-1,"retentionSizeInMB":-1}"#;
+const KEEP_ALL: &str =
+    r#"204 POST @/retention {"retentionTimeInMinutes":-1,"retentionSizeInMB":-1}"#;
 
 #[test]
 fn trimming_takes_consumed_ledgers_that_retention_does_not_keep() {
@@ -35,7 +36,10 @@ fn trimming_takes_consumed_ledgers_that_retention_does_not_keep() {
     let stored = read(&broker, "~/t-partition-1/internal-info");
     assert_eq!(stored["ledgers"][0]["ledgerId"], ids[4].ledger);
     assert_eq!(broker.backlog(topic, "s"), 3);
-    script(&broker, "404 POST ~/none/trim\n204 PUT ^/t\n405 POST ^/t/trim");
+    script(
+        &broker,
+        "404 POST ~/none/trim\n204 PUT ^/t\n405 POST ^/t/trim",
+    );
 }
 
 #[test]

@@ -39,7 +39,10 @@ fn internal_stats_follow_ledgers_and_cursors_across_a_crash() {
     let stats = read(&broker, "~/t/internalStats");
     let sizes = ledgers(&broker, "t", "size");
     assert_eq!(ledgers(&broker, "t", "entries"), [6, 4]);
-    assert_eq!(ledgers(&broker, "t", "ledgerId"), [ids[0].ledger, ids[9].ledger]);
+    assert_eq!(
+        ledgers(&broker, "t", "ledgerId"),
+        [ids[0].ledger, ids[9].ledger]
+    );
     assert_has(
         &stats,
         json!({
@@ -54,7 +57,12 @@ fn internal_stats_follow_ledgers_and_cursors_across_a_crash() {
             "pendingAddEntriesCount": 0,
         }),
     );
-    assert!(stats["lastLedgerCreatedTimestamp"].as_str().unwrap().ends_with('Z'));
+    assert!(
+        stats["lastLedgerCreatedTimestamp"]
+            .as_str()
+            .unwrap()
+            .ends_with('Z')
+    );
     assert!(stats["ledgers"][0].get("metadata").is_none());
     let [a, b, c, d] = [1, 3, 6, 7].map(|n| place(ids[n]));
     let stored = json!({
@@ -89,7 +97,10 @@ fn internal_stats_follow_ledgers_and_cursors_across_a_crash() {
 
     broker.crash_and_restart();
     let stats = read(&broker, "~/t/internalStats");
-    assert_has(&stats, json!({"entriesAddedCounter": 0, "numberOfEntries": 10}));
+    assert_has(
+        &stats,
+        json!({"entriesAddedCounter": 0, "numberOfEntries": 10}),
+    );
     let cursor = &stats["cursors"]["a%2Fb"];
     assert_has(cursor, stored);
     assert_has(

@@ -142,7 +142,10 @@ fn system_topics_are_listed_only_on_request() {
     let (broker, system) = (Broker::start(), "/admin/v2/persistent/pulsar/system");
     let name = "transaction_coordinator_assign";
     script(&broker, &format!("204 PUT {system}/{name}/partitions 1"));
-    script(&broker, &format!("405 POST {system}/{name}/terminate/partitions"));
+    script(
+        &broker,
+        &format!("405 POST {system}/{name}/terminate/partitions"),
+    );
     for list in [system.to_owned(), format!("{system}/partitioned")] {
         assert_eq!(read(&broker, &list), json!([]));
         let all = read(&broker, &format!("{list}?includeSystemTopic=true"));

@@ -191,7 +191,10 @@ fn each_topic_is_listed_in_the_bundle_that_a_lookup_names() {
         for bundle in bundles {
             let within = placed.iter().filter(|(other, _)| other == bundle);
             let within = Vec::from_iter(within.map(|(_, topic)| topic));
-            assert_eq!(read(&broker, &format!("{short}?bundle={bundle}")), json!(within));
+            assert_eq!(
+                read(&broker, &format!("{short}?bundle={bundle}")),
+                json!(within)
+            );
         }
     }
     script(

@@ -88,7 +88,9 @@ fn the_limit_on_partitions_names_its_setting() {
 
 #[test]
 fn a_namespace_overrules_the_settings_on_creating_topics() {
-    let broker = Setup::default().set("allowAutoTopicCreation", false).start();
+    let broker = Setup::default()
+        .set("allowAutoTopicCreation", false)
+        .start();
     let lookup = "/lookup/v2/topic/persistent/public/default/none";
     let is_refused = |topic: &str| {
         assert_eq!(refusal(&broker, topic).0, ServerError::TopicNotFound);
@@ -104,9 +106,14 @@ fn a_namespace_overrules_the_settings_on_creating_topics() {
     script(&broker, &format!("200 GET {lookup}"));
     let mut producer = broker.producer("plain");
 
-    set(json!({"allowAutoTopicCreation": true, "topicType": "partitioned", "defaultNumPartitions": 3}));
+    set(
+        json!({"allowAutoTopicCreation": true, "topicType": "partitioned", "defaultNumPartitions": 3}),
+    );
     for topic in ["~/p", "^/p"] {
-        let created = read(&broker, &format!("{topic}/partitions?checkAllowAutoCreation=true"));
+        let created = read(
+            &broker,
+            &format!("{topic}/partitions?checkAllowAutoCreation=true"),
+        );
         assert_eq!(created["partitions"], 3);
     }
 

@@ -46,7 +46,10 @@ fn the_next_entry_of_a_live_topic_has_the_new_quorum() {
     send();
     set_quorum(&broker, "~/t", [2, 1, 1]);
     send();
-    script(&broker, "204 DELETE ~/t/persistence\n204 DELETE @/persistence");
+    script(
+        &broker,
+        "204 DELETE ~/t/persistence\n204 DELETE @/persistence",
+    );
     send();
     let expected = [[3, 2, 2], [3, 3, 2], [2, 1, 1], [3, 2, 2]];
     assert_eq!(quorums(&broker, "t"), expected);
@@ -92,7 +95,10 @@ fn more_copies_than_bookies_fail_sends_until_the_policy_goes() {
     let cause = "the write quorum needs 4 writable bookies, and there are 3";
     producer.try_post("refused").unwrap();
     let error = producer.try_outcome().unwrap().unwrap_err();
-    assert_eq!((error.error(), &*error.message), (ServerError::PersistenceError, cause));
+    assert_eq!(
+        (error.error(), &*error.message),
+        (ServerError::PersistenceError, cause)
+    );
     let refusal = broker.try_producer(Producer::command("t")).err().unwrap();
     assert_eq!(refusal.message, cause);
     assert!(read(&broker, "~/t/internalStats")["lastLedgerCreationFailureTimestamp"].is_string());
@@ -103,5 +109,8 @@ fn more_copies_than_bookies_fail_sends_until_the_policy_goes() {
     broker.producer("t").send("after");
     assert_eq!(quorums(&broker, "t"), [[3, 2, 2], [3, 3, 3]]);
     let stored = broker.read_all("t");
-    assert_eq!(Vec::from_iter(stored.iter().map(|it| it.text())), ["before", "after"]);
+    assert_eq!(
+        Vec::from_iter(stored.iter().map(|it| it.text())),
+        ["before", "after"]
+    );
 }

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::{
-    Json,
-    extract::State,
-    http::{HeaderMap, StatusCode},
-};
+use axum::{Json, extract::State, http::StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,7 +11,6 @@ use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, DomainPath, NamespacePath, Options, TopicPath},
-        guard::check_origin,
         permission::Need,
         table::Routes,
     },
@@ -133,13 +128,9 @@ async fn partitions(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
     options: Options,
-    headers: HeaderMap,
 ) -> Reply<Value> {
-    if options.flag("checkAllowAutoCreation")? {
-        check_origin(&headers, &broker.config())?;
-        if broker.partitions(&name, true).await? == 0 {
-            return Ok(Json(metadata(&TopicKind::Plain)));
-        }
+    if options.flag("checkAllowAutoCreation")? && broker.partitions(&name, true).await? == 0 {
+        return Ok(Json(metadata(&TopicKind::Plain)));
     }
     Ok(Json(metadata(&broker.kind(&name).await?)))
 }

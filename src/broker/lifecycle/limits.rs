@@ -14,9 +14,10 @@ pub const MAX_PARTITIONS: u32 = 10_000;
 
 impl Broker {
     pub fn check_partition_count(&self, name: &TopicName, count: u32) -> Result<(), BrokerError> {
-        let set = Some(self.config().policies.max_partitions).filter(|_| !name.is_system());
-        let (most, cause) = match set {
-            Some(most @ 1..MAX_PARTITIONS) => (most, ", by maxNumPartitionsPerPartitionedTopic"),
+        let (most, cause) = match self.config().policies.most_partitions() {
+            most if most < MAX_PARTITIONS && !name.is_system() => {
+                (most, ", by maxNumPartitionsPerPartitionedTopic")
+            }
             _ => (MAX_PARTITIONS, ""),
         };
         if !(1..=most).contains(&count) {
