@@ -123,7 +123,7 @@ impl Broker {
                 clock,
                 logs,
                 admissions: Arc::default(),
-                budgets: Arc::default(),
+                budgets: Arc::new(isolation::Budgets::load(&catalog).await?),
             },
             settings,
             access: Default::default(),
