@@ -14,7 +14,7 @@ use super::{
     intent::Action,
     locks::Scope,
     registry::whole_topic,
-    topic::{Topic, Upkeep},
+    topic::{CompactionStatus, Topic, Upkeep},
 };
 use crate::{
     clock::Now,
@@ -31,6 +31,16 @@ const REPORT_TIME: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 /// Any later time is taken as this far off.
 const HORIZON: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// What a visit has found, and leaves for when its locks are given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finding {
+    Nothing,
+    /// It has just been inactive for long enough.
+    Ripe,
+    /// It is not loaded, and over its compaction threshold.
+    Uncompacted,
+}
 
 fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
@@ -59,6 +69,7 @@ fn has_timers(policy: &TopicPolicy) -> bool {
     ];
     policy.message_ttl.is_some()
         || policy.subscription_expiry.is_some()
+        || policy.compaction_threshold.is_some()
         || actions.contains(&Some(QuotaAction::Evict))
         || limits.time.is_some_and(|time| !time.is_zero())
         || limits.bytes.is_some_and(|bytes| bytes > 0)
@@ -160,10 +171,12 @@ impl Broker {
     async fn visit(&self, log: TopicName) -> Option<(TopicName, Topic)> {
         let name = log.clone();
         let visited = self.detach(|broker| async move {
-            if broker.look_after(&name).await? {
-                broker.delete_if_inactive(&whole_topic(&name)).await?;
+            match broker.look_after(&name).await? {
+                Finding::Nothing => Ok(()),
+                Finding::Ripe => broker.delete_if_inactive(&whole_topic(&name)).await,
+                // Compaction takes long, and in private it would keep clients out meanwhile.
+                Finding::Uncompacted => broker.topic(&name, false).await.map(drop),
             }
-            Ok(())
         });
         let visited = visited.await;
         let (loaded, now) = (self.if_loaded(&log), Instant::now());
@@ -185,8 +198,8 @@ impl Broker {
         unwatched.map(|topic| (log, topic))
     }
 
-    /// Does what is due and plans the next visit. Returns whether the log has just become ripe.
-    async fn look_after(&self, log: &TopicName) -> Result<bool, BrokerError> {
+    /// Does what is due and plans the next visit.
+    async fn look_after(&self, log: &TopicName) -> Result<Finding, BrokerError> {
         let _hold = self.share(log).await?;
         let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
         let policy = self.resolve_policy(log).await?;
@@ -201,7 +214,7 @@ impl Broker {
         };
         // It sees to its other policies by itself.
         let Some(rule) = rule else {
-            return Ok(false);
+            return Ok(Finding::Nothing);
         };
         let (upkeep, now) = (ask_loaded(&topic, rule).await?, Now::read(&**self.clock()));
         self.0
@@ -215,7 +228,7 @@ impl Broker {
         log: &TopicName,
         policy: Arc<TopicPolicy>,
         frequency: Duration,
-    ) -> Result<bool, BrokerError> {
+    ) -> Result<Finding, BrokerError> {
         let (state, config, now) = (&self.0.policies, self.config(), Instant::now());
         let rule = self.inactivity(log, &policy);
         let (resting_since, inactive_since) = state.change(|agenda| {
@@ -235,13 +248,16 @@ impl Broker {
             .filter(|at| *at + frequency < grace_ends)
             .unwrap_or(grace_ends);
         if !self.has_state(log).await? {
-            return Ok(false);
+            return Ok(Finding::Nothing);
         }
         if !has_timers(&policy) && now < first_need {
             state.change(|agenda| agenda.plan(log, first_need));
-            return Ok(false);
+            return Ok(Finding::Nothing);
         }
-        let upkeep = self.inspect(log, policy, grace_ends <= now).await?;
+        let (upkeep, compacting) = self.inspect(log, policy, grace_ends <= now).await?;
+        if compacting {
+            return Ok(Finding::Uncompacted);
+        }
         let end = Now::read(&**self.clock());
         state.change(|agenda| {
             if let Some(due_ms) = upkeep.due_ms {
@@ -254,7 +270,9 @@ impl Broker {
                 agenda.plan(log, grace_ends);
             }
         });
-        Ok(rule.is_some_and(|rule| self.judge(log, rule, &upkeep, Duration::ZERO)))
+        Ok(rule.map_or(Finding::Nothing, |rule| {
+            self.judge(log, rule, &upkeep, Duration::ZERO)
+        }))
     }
 
     /// False if it does not exist, or is a partition that was never used.
@@ -269,20 +287,26 @@ impl Broker {
     }
 
     /// Opens a log that is not loaded, and that the caller keeps so. No client ever sees this
-    /// instance of the topic, so closing it disturbs none.
+    /// instance of the topic, so closing it disturbs none. Also tells whether it began a
+    /// compaction, which closing cuts short.
     pub(super) async fn inspect(
         &self,
         log: &TopicName,
         policy: Arc<TopicPolicy>,
         trim: bool,
-    ) -> Result<Upkeep, BrokerError> {
+    ) -> Result<(Upkeep, bool), BrokerError> {
         let topic = Topic::load(log.clone(), self.topic_context(), policy).await?;
         let upkeep = if trim {
             topic.trim().await
         } else {
             topic.upkeep().await
         };
-        topic.close(true).await.and(upkeep)
+        let compacting = topic
+            .compaction_status()
+            .await
+            .is_ok_and(|it| it != CompactionStatus::NotRun);
+        topic.close(true).await?;
+        Ok((upkeep?, compacting))
     }
 
     /// The rule by which this log's topic is deleted, if any. As in Pulsar, a topic outlasts its
@@ -301,27 +325,30 @@ impl Broker {
         Some(rule)
     }
 
-    /// Returns whether the log has just become ripe. It is not before `at_least` has passed.
+    /// The log is not ripe before `at_least` has passed.
     fn judge(
         &self,
         log: &TopicName,
         rule: Inactivity,
         upkeep: &Upkeep,
         at_least: Duration,
-    ) -> bool {
+    ) -> Finding {
         let now = Instant::now();
         self.0.policies.change(|agenda| {
             let note = agenda.note(log);
             if !is_inactive(rule, upkeep) {
                 note.mark_active();
-                return false;
+                return Finding::Nothing;
             }
             let ripens = (*note.inactive_since.get_or_insert(now) + rule.after).max(now + at_least);
             let was_ripe = std::mem::replace(&mut note.ripe, ripens <= now);
             if now < ripens {
                 agenda.plan(log, ripens);
             }
-            ripens <= now && !was_ripe
+            match ripens <= now && !was_ripe {
+                true => Finding::Ripe,
+                false => Finding::Nothing,
+            }
         })
     }
 
@@ -358,7 +385,7 @@ impl Broker {
         // the last word is with what each log holds once it is closed.
         for log in used {
             let inactive = match self.unload(log, false).await {
-                Ok(()) => is_inactive(rule, &self.inspect(log, policy.clone(), false).await?),
+                Ok(()) => is_inactive(rule, &self.inspect(log, policy.clone(), false).await?.0),
                 Err(BrokerError::InUse(_)) => false,
                 Err(error) => return Err(error),
             };

@@ -3,8 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bundles;
 mod expiry;
 mod inactivity;
+mod irregular;
+mod levels;
+mod namespaces;
 mod quotas;
 mod retention;
 mod routes;
@@ -20,6 +24,45 @@ const MIB: u64 = 1 << 20;
 
 fn retention(minutes: i64, megabytes: i64) -> Value {
     json!({ "retentionTimeInMinutes": minutes, "retentionSizeInMB": megabytes })
+}
+
+fn persistence(ensemble: u32, write: u32, ack: u32) -> Value {
+    json!({
+        "bookkeeperEnsemble": ensemble,
+        "bookkeeperWriteQuorum": write,
+        "bookkeeperAckQuorum": ack,
+        "managedLedgerMaxMarkDeleteRate": 0.0,
+    })
+}
+
+/// `null` if it is unset.
+#[track_caller]
+fn read(broker: &Broker, path: &str) -> Value {
+    match broker.get(path) {
+        response if response.status == 204 => Value::Null,
+        response => response.expect(200).json(),
+    }
+}
+
+/// Each line has a status, a method, a path below `/admin/v2` and perhaps a body. `~` stands for the
+/// default namespace, and `@` for its topics.
+#[track_caller]
+fn script(broker: &Broker, lines: &str) {
+    for line in lines.lines().map(str::trim).filter(|it| !it.is_empty()) {
+        let words = Vec::from_iter(line.splitn(4, ' ').chain([""]));
+        let path = match words[2].split_at(1) {
+            ("~", rest) => format!("{NAMESPACE}{rest}"),
+            ("@", rest) => format!("{TOPICS}{rest}"),
+            _ => format!("/admin/v2/{}", words[2]),
+        };
+        let response = broker.http(words[1], &path, words[3]);
+        assert_eq!(
+            response.status.to_string(),
+            words[0],
+            "{line}: {}",
+            response.body
+        );
+    }
 }
 
 /// With segments so small that a few mebibytes show on the disk.

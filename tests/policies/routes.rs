@@ -1,158 +1,6 @@
-//! Setting, reading and removing policies, at each level.
+//! Quotas, refusals, and policies that come or go with their owner.
 
 use super::*;
-
-struct Case {
-    /// Verb and route on a namespace, and on a topic.
-    routes: [(&'static str, &'static str); 2],
-    key: &'static str,
-    setting: (&'static str, &'static str),
-    /// For the broker, the namespace and the topic.
-    values: [Value; 3],
-}
-
-fn cases() -> Vec<Case> {
-    let post = |route| [("POST", route); 2];
-    let inactive = |seconds, enabled| {
-        json!({
-            "inactiveTopicDeleteMode": "delete_when_no_subscriptions",
-            "maxInactiveDurationSeconds": seconds,
-            "deleteWhileInactive": enabled,
-        })
-    };
-    let delayed =
-        |active, tick| json!({ "active": active, "tickTime": tick, "maxDeliveryDelayInMillis": 0 });
-    let case = |routes, key, setting, values| Case {
-        routes,
-        key,
-        setting,
-        values,
-    };
-    vec![
-        case(
-            post("retention"),
-            "retention_policies",
-            ("defaultRetentionSizeInMB", "9"),
-            [retention(0, 9), retention(-1, 5), retention(0, 0)],
-        ),
-        case(
-            post("messageTTL"),
-            "message_ttl_in_seconds",
-            ("ttlDurationDefaultInSeconds", "9"),
-            [9, 5, 0].map(Value::from),
-        ),
-        case(
-            post("subscriptionExpirationTime"),
-            "subscription_expiration_time_minutes",
-            ("subscriptionExpirationTimeMinutes", "9"),
-            [9, 0, 5].map(Value::from),
-        ),
-        case(
-            post("inactiveTopicPolicies"),
-            "inactive_topic_policies",
-            ("brokerDeleteInactiveTopicsFrequencySeconds", "900"),
-            [inactive(900, true), inactive(5, false), inactive(700, true)],
-        ),
-        case(
-            [("POST", "deduplication"), ("POST", "deduplicationEnabled")],
-            "deduplicationEnabled",
-            ("brokerDeduplicationEnabled", "true"),
-            [true, false, true].map(Value::from),
-        ),
-        case(
-            post("delayedDelivery"),
-            "delayed_delivery_policies",
-            ("delayedDeliveryEnabled", "false"),
-            [delayed(false, 1000), delayed(true, 5), delayed(false, 7)],
-        ),
-        case(
-            [
-                ("PUT", "compactionThreshold"),
-                ("POST", "compactionThreshold"),
-            ],
-            "compaction_threshold",
-            ("brokerServiceCompactionThresholdInBytes", "9"),
-            [9, 1_i64 << 40, 0].map(Value::from),
-        ),
-        case(
-            [("PUT", "schemaCompatibilityStrategy"); 2],
-            "schema_compatibility_strategy",
-            ("schemaCompatibilityStrategy", "BACKWARD"),
-            ["BACKWARD", "ALWAYS_COMPATIBLE", "FULL_TRANSITIVE"].map(Value::from),
-        ),
-        case(
-            post("schemaValidationEnforced"),
-            "schema_validation_enforced",
-            ("isSchemaValidationEnforced", "false"),
-            [false, true, false].map(Value::from),
-        ),
-    ]
-}
-
-/// `null` if it is unset.
-#[track_caller]
-fn read(broker: &Broker, path: &str) -> Value {
-    match broker.get(path) {
-        response if response.status == 204 => Value::Null,
-        response => response.expect(200).json(),
-    }
-}
-
-#[test]
-fn a_topic_outranks_its_namespace_and_that_the_broker_across_crashes() {
-    let with = |setup: Setup, case: &Case| setup.set(case.setting.0, case.setting.1);
-    let mut broker = cases().iter().fold(Setup::default(), with).start();
-    broker
-        .put(&format!("{TOPICS}/t/partitions"), "2")
-        .expect(204);
-    let paths = |case: &Case| {
-        [
-            format!("{NAMESPACE}/{}", case.routes[0].1),
-            format!("{TOPICS}/t/{}", case.routes[1].1),
-        ]
-    };
-    // So many of the two levels are set.
-    let check = |broker: &Broker, set: usize| {
-        let whole = broker.get(NAMESPACE).expect(200).json();
-        for case in cases() {
-            let [shared, own] = paths(&case);
-            let blank = match case.key {
-                "schema_compatibility_strategy" => json!("UNDEFINED"),
-                "schema_validation_enforced" => json!(false),
-                _ => Value::Null,
-            };
-            let of_namespace = if set > 0 { &case.values[1] } else { &blank };
-            assert_eq!(read(broker, &shared), *of_namespace, "{shared}");
-            assert_eq!(whole[case.key], *of_namespace, "{}", case.key);
-            assert_eq!(
-                read(broker, &own),
-                json!((set > 1).then_some(&case.values[2])),
-                "{own}"
-            );
-            assert_eq!(
-                read(broker, &format!("{own}?applied=true")),
-                case.values[set],
-                "{own}"
-            );
-        }
-    };
-    check(&broker, 0);
-    for level in [0, 1] {
-        for case in cases() {
-            let (verb, value) = (case.routes[level].0, case.values[level + 1].to_string());
-            broker.http(verb, &paths(&case)[level], &value).expect(204);
-        }
-        broker.crash_and_restart();
-        check(&broker, level + 1);
-    }
-    for level in [1, 0] {
-        for case in cases() {
-            broker.delete(&paths(&case)[level]).expect(204);
-        }
-        broker.crash_and_restart();
-        check(&broker, level);
-    }
-}
 
 #[test]
 fn the_two_quotas_are_set_and_resolved_apart() {
@@ -259,7 +107,57 @@ fn bad_requests_are_refused_with_their_cause_and_change_nothing() {
             ),
             ("retention", retention(0, 5), 412, "both"),
             ("retention", retention(-2, 5), 412, "below -1"),
-            ("retention?isGlobal=true", retention(1, 1), 501, "isGlobal"),
+            ("maxConsumersPerSubscription", json!(-1), 412, "negative"),
+            (
+                "publishRate",
+                json!({ "publishThrottlingRateInMsg": "x" }),
+                400,
+                "whole number",
+            ),
+            (
+                "subscriptionTypesEnabled",
+                json!(["Sole"]),
+                400,
+                "Key_Shared",
+            ),
+            (
+                "persistence",
+                persistence(1, 2, 1),
+                400,
+                "ensemble >= write quorum",
+            ),
+            ("persistence", persistence(2, 2, 0), 400, "all three 0"),
+            (
+                "persistence",
+                persistence(6, 2, 2),
+                400,
+                "managedLedgerMaxEnsembleSize",
+            ),
+            (
+                "offloadPolicies",
+                json!({ "managedLedgerOffloadDriver": "tape" }),
+                412,
+                "aws-s3",
+            ),
+            (
+                "offloadPolicies",
+                json!({ "managedLedgerOffloadDriver": "s3" }),
+                412,
+                "Bucket",
+            ),
+            ("replication", json!([]), 412, "empty"),
+            (
+                "replication",
+                json!(["standalone", "west"]),
+                403,
+                "does not exist",
+            ),
+            (
+                "entryFilters",
+                json!({ "entryFilterNames": "jms" }),
+                501,
+                "entry filters",
+            ),
             ("messageTTL", json!(-1), 412, "negative"),
             ("messageTTL", json!(1_i64 << 31), 400, "32 bits"),
             ("messageTTL", json!(1.5), 400, "whole number"),
@@ -286,12 +184,6 @@ fn bad_requests_are_refused_with_their_cause_and_change_nothing() {
                 json!({ "deleteWhileInactive": true }),
                 412,
                 "Mode",
-            ),
-            (
-                "delayedDelivery",
-                json!({ "active": true, "maxDelayInMillis": 5 }),
-                501,
-                "maxDelivery",
             ),
             ("schemaValidationEnforced", json!("yes"), 400, "boolean"),
         ] {

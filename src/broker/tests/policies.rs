@@ -199,3 +199,105 @@ async fn a_topic_whose_policies_cannot_be_read_neither_loads_nor_loses_anything(
         assert_eq!(sweeping::ledgers(&broker).await, 1, "{damage}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_change_waits_for_a_slow_topic_and_holds_up_no_other() {
+    let broker = Store::empty().start().await;
+    let slow = broker.share(&name("slow")).await.unwrap();
+    let changer = broker.clone();
+    let change = tokio::spawn(async move { changer.set_shared(TTL, json!(7)).await });
+    pass(1).await;
+    let other = name("other");
+    let load = tokio::time::timeout(Duration::from_secs(5), broker.topic(&other, true));
+    load.await.unwrap().unwrap();
+    assert!(!change.is_finished());
+    drop(slow);
+    change.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_rate_without_limits_defers_unless_it_is_one_subscriptions() {
+    let config = Config::default().with(|it| it.policies.topic_dispatch_messages = 9);
+    let broker = Store::empty().try_start(config, PORTS).await.unwrap();
+    broker.create_topic(name("t")).await.unwrap();
+    let rates = async || broker.topic_policy(&name("t")).await.unwrap().rates.clone();
+    let rate = |messages: i32| json!({ "dispatchThrottlingRateInMsg": messages });
+    for (shared, own, expected) in [(-1, -1, 9), (5, 0, 5), (5, 3, 3)] {
+        broker.set_shared("topicDispatchRate", rate(shared)).await;
+        broker
+            .set_own("t", "topicDispatchRate", rate(own))
+            .await
+            .unwrap();
+        assert_eq!(rates().await.dispatch.unwrap().messages, Some(expected));
+    }
+    let subscription = SubscriptionName::parse("s").unwrap();
+    for (level, messages, expected) in [(Level::Global, 4, Some(4)), (Level::Topic, -1, None)] {
+        let owner = PolicyOwner::Topic(name("t"), level, Some(subscription.clone()));
+        let policy = policy("dispatchRateBySubscription");
+        broker
+            .set_policy(owner, policy, Some(rate(messages)))
+            .await
+            .unwrap();
+        let own = rates().await.by_subscription[&subscription];
+        assert_eq!(own.and_then(|it| it.messages), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forced_deletion_is_all_or_nothing_whenever_the_broker_crashes() {
+    let config = Config::default().with(|it| {
+        it.policies.force_delete_namespace_allowed = true;
+        it.policies.force_delete_tenant_allowed = true;
+    });
+    for whole_tenant in [false, true] {
+        let store = Store::empty();
+        let broker = store.try_start(config.clone(), PORTS).await.unwrap();
+        let default = namespace("public/default");
+        broker.add_partitioned("parts", 2).await.unwrap();
+        for topic in ["parts", "t"] {
+            broker.add_subscription(topic, "s").await.unwrap();
+            broker.set_own(topic, TTL, json!(7)).await.unwrap();
+        }
+        broker
+            .create_topic(name("non-persistent://public/default/n"))
+            .await
+            .unwrap();
+        let migrate = broker.change_local_policies(default.clone(), Box::new(|_| Ok(())));
+        migrate.await.unwrap();
+        // So that the first write to come is the deletion's.
+        pass(30).await;
+        broker.unload_namespace(&default).await.unwrap();
+        pass(30).await;
+        let deletion = async {
+            match whole_tenant {
+                true => broker.force_delete_tenant("public".into()).await.unwrap(),
+                false => broker
+                    .force_delete_namespace(default.clone())
+                    .await
+                    .unwrap(),
+            }
+        };
+        for crashed in store.crashes_during(deletion).await {
+            let broker = crashed.start().await;
+            if !whole_tenant {
+                let late = broker.topic(&name("late"), true).await.err();
+                assert!(matches!(late, Some(BrokerError::NotFound(_))));
+            }
+            pass(1).await;
+            assert!(broker.policies(&default).await.is_err());
+            assert_eq!(broker.tenant("public").await.is_err(), whole_tenant);
+            for folder in [
+                "/managed-ledgers",
+                "/admin/partitioned-topics",
+                "/admin/local-policies",
+                "/geminga/topic-policies",
+                "/geminga/topics",
+                "/geminga/intents",
+            ] {
+                assert!(crashed.is_empty(folder).await, "{folder}");
+            }
+            assert_eq!(sweeping::ledgers(&broker).await, 0);
+            broker.shutdown().await.unwrap();
+        }
+    }
+}
