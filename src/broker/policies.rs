@@ -20,7 +20,7 @@ use super::{
     registry::{missing, whole_topic},
 };
 use crate::{
-    metadata::{Expect, MetadataError},
+    metadata::Expect,
     names::{NamespaceName, SubscriptionName, TopicName},
     policy::{Layers, Level, Policy, PolicyError, Record, Refers, TopicPolicy},
 };
@@ -224,10 +224,7 @@ impl Broker {
         }
         if sets && kind == TopicKind::Plain && !name.is_persistent() {
             // Without a record it would end unseen, and leave its policies to the next of its name.
-            match self.store_non_persistent(&name).await {
-                Ok(()) | Err(BrokerError::Metadata(MetadataError::Conflict(_))) => {}
-                Err(error) => return Err(error),
-            }
+            self.store_non_persistent(&name).await?;
         }
         let written = self.write_topic_policies(&name, layers).await;
         self.visit_soon(&logs, Duration::ZERO);
@@ -266,7 +263,7 @@ impl Broker {
     /// Returns once no topic of the namespace, or of any, goes by what was stored before.
     async fn tell_topics(&self, namespace: Option<&NamespaceName>) {
         // In this order, a load that ends meanwhile is seen by one or the other.
-        let busy = Vec::new(); //BUSY
+        let busy = self.0.locks.busy_topics();
         let loaded = self.loaded().into_iter().map(|(log, _)| whole_topic(&log));
         let names = busy.into_iter().chain(loaded);
         let names = names.filter(|name| namespace.is_none_or(|it| it == name.namespace()));

@@ -41,7 +41,7 @@ pub fn add(routes: &mut Routes) {
         .at("/admin/v2/non-persistent/{tenant}/{namespace}/{bundle}")
         .get(Need::ListTopics, non_persistent_topics);
     for root in [NAMESPACE, &bundle] {
-        let need = Need::TenantAdmin;
+        let need = Need::ConsumeNamespace;
         routes
             .at(format!("{root}/clearBacklog"))
             .post(need, clear_all);

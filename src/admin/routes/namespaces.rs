@@ -15,7 +15,7 @@ use super::{NAMESPACE, names, policies::bare_text};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
-        extract::{Body, ClusterPath, NamespacePath, Options, Segments, TenantPath},
+        extract::{Body, ClusterPath, NamespacePath, Options, RawBody, Segments, TenantPath},
         legacy::Legacy,
         permission::Need::{SuperUser, TenantAdmin},
         table::Routes,
@@ -231,7 +231,7 @@ async fn anti_affinity(
 async fn set_anti_affinity(
     State(broker): State<Broker>,
     NamespacePath(name): NamespacePath,
-    body: axum::body::Bytes,
+    RawBody(body): RawBody,
 ) -> Done {
     let group = serde_json::from_slice(&body).or_else(|_| String::from_utf8(body.to_vec()));
     let group: String = group.map_err(|_| Refusal::bad_request("the group's name is not UTF-8"))?;
