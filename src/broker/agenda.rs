@@ -25,6 +25,8 @@ pub struct Note {
     pub ripe: bool,
     /// The sweeper waits for its task to end.
     pub watched: bool,
+    /// The sweeper waits for it to become inactive.
+    pub awaited: bool,
     pause: Duration,
 }
 

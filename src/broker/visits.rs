@@ -40,6 +40,22 @@ enum Finding {
     Ripe,
     /// It is not loaded, and over its compaction threshold.
     Uncompacted,
+    /// It is loaded, and would be deleted if it were not in use.
+    Active,
+}
+
+/// What the sweeper waits for from a loaded topic, so that it need not ask again and again.
+#[derive(Clone, Copy)]
+enum Event {
+    End,
+    Inactivity,
+}
+
+async fn wait_for((log, topic, event): (TopicName, Topic, Event)) -> (TopicName, Event) {
+    if matches!(event, Event::End) || topic.inactive().await.is_err() {
+        topic.closed().await;
+    }
+    (log, event)
 }
 
 fn seconds(count: u32) -> Duration {
@@ -73,14 +89,6 @@ fn has_timers(policy: &TopicPolicy) -> bool {
         || actions.contains(&Some(QuotaAction::Evict))
         || limits.time.is_some_and(|time| !time.is_zero())
         || limits.bytes.is_some_and(|bytes| bytes > 0)
-}
-
-fn is_inactive(rule: Inactivity, upkeep: &Upkeep) -> bool {
-    let unneeded = match rule.mode {
-        InactiveMode::NoSubscriptions => upkeep.subscriptions == 0,
-        InactiveMode::SubscriptionsCaughtUp => !upkeep.has_backlog,
-    };
-    unneeded && upkeep.unused_since_ms.is_some() && !upkeep.retains_entries
 }
 
 /// A report waits until the topic has stored everything, which a busy one may never have, and the
@@ -129,11 +137,7 @@ impl Broker {
         for namespace in self.all_namespaces().await {
             self.visit_namespace(&namespace, SETTLING_TIME).await;
         }
-        let (mut visits, mut endings) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let ending = |(log, topic): (TopicName, Topic)| async move {
-            topic.closed().await;
-            log
-        };
+        let (mut visits, mut events) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
             while let Some(namespace) = { state.agenda().namespaces.pop_first() } {
                 self.visit_namespace(&namespace, Duration::ZERO).await;
@@ -149,11 +153,15 @@ impl Broker {
             tokio::select! {
                 () = state.changed.notified() => {}
                 () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
-                Some(unwatched) = visits.next() => endings.extend(unwatched.map(ending)),
-                Some(log) = endings.next() => {
+                Some(awaited) = visits.next() => events.extend(awaited.into_iter().map(wait_for)),
+                Some((log, event)) = events.next() => {
                     let mut agenda = state.agenda();
-                    agenda.note(&log).watched = false;
-                    agenda.plan(&log, Instant::now());
+                    let (note, mut at) = (agenda.note(&log), Instant::now());
+                    match event {
+                        Event::End => note.watched = false,
+                        Event::Inactivity => (note.awaited, at) = (false, at + SETTLING_TIME),
+                    }
+                    agenda.plan(&log, at);
                 }
             }
         }
@@ -167,24 +175,34 @@ impl Broker {
         }
     }
 
-    /// Returns the topic if it is loaded, and its end is not waited for yet.
-    async fn visit(&self, log: TopicName) -> Option<(TopicName, Topic)> {
+    /// Returns what is to be waited for, and is not yet.
+    async fn visit(&self, log: TopicName) -> Vec<(TopicName, Topic, Event)> {
         let name = log.clone();
         let visited = self.detach(|broker| async move {
-            match broker.look_after(&name).await? {
-                Finding::Nothing => Ok(()),
-                Finding::Ripe => broker.delete_if_inactive(&whole_topic(&name)).await,
+            let finding = broker.look_after(&name).await?;
+            match finding {
+                Finding::Nothing | Finding::Active => {}
+                Finding::Ripe => broker.delete_if_inactive(&whole_topic(&name)).await?,
                 // Compaction takes long, and in private it would keep clients out meanwhile.
-                Finding::Uncompacted => broker.topic(&name, false).await.map(drop),
+                Finding::Uncompacted => drop(broker.topic(&name, false).await?),
             }
+            Ok(finding)
         });
         let visited = visited.await;
         let (loaded, now) = (self.if_loaded(&log), Instant::now());
         let mut agenda = self.0.policies.agenda();
         let note = agenda.note(&log);
-        let unwatched = loaded.filter(|_| !std::mem::replace(&mut note.watched, true));
+        let mut awaited = Vec::new();
+        if let Some(topic) = loaded {
+            if visited == Ok(Finding::Active) && !std::mem::replace(&mut note.awaited, true) {
+                awaited.push((log.clone(), topic.clone(), Event::Inactivity));
+            }
+            if !std::mem::replace(&mut note.watched, true) {
+                awaited.push((log.clone(), topic, Event::End));
+            }
+        }
         match visited {
-            Ok(()) | Err(BrokerError::NotFound(_)) => {}
+            Ok(_) | Err(BrokerError::NotFound(_)) => {}
             Err(error) => {
                 if !matches!(error, BrokerError::Unavailable(_)) {
                     tracing::warn!("cannot apply the policies of {log}, to be retried: {error}");
@@ -195,7 +213,7 @@ impl Broker {
             }
         }
         agenda.tidy(&log);
-        unwatched.map(|topic| (log, topic))
+        awaited
     }
 
     /// Does what is due and plans the next visit.
@@ -204,30 +222,26 @@ impl Broker {
         let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
         let policy = self.resolve_policy(log).await?;
         let rule = self.inactivity(log, &policy);
-        let frequency = seconds(
-            self.config()
-                .policies
-                .delete_inactive_topics_frequency_seconds,
-        );
         let Some(topic) = self.if_loaded(log) else {
-            return self.look_after_resting(log, policy, frequency).await;
+            return self.look_after_resting(log, policy).await;
         };
         // It sees to its other policies by itself.
         let Some(rule) = rule else {
             return Ok(Finding::Nothing);
         };
         let (upkeep, now) = (ask_loaded(&topic, rule).await?, Now::read(&**self.clock()));
-        self.0
-            .policies
-            .change(|it| it.plan(log, now.instant + frequency));
-        Ok(self.judge(log, rule, &upkeep, time_left(rule, &upkeep, now)))
+        let finding = self.judge(log, rule, &upkeep, time_left(rule, &upkeep, now));
+        Ok(if upkeep.is_inactive(rule) {
+            finding
+        } else {
+            Finding::Active
+        })
     }
 
     async fn look_after_resting(
         &self,
         log: &TopicName,
         policy: Arc<TopicPolicy>,
-        frequency: Duration,
     ) -> Result<Finding, BrokerError> {
         let (state, config, now) = (&self.0.policies, self.config(), Instant::now());
         let rule = self.inactivity(log, &policy);
@@ -242,6 +256,7 @@ impl Broker {
         });
         let grace_ends =
             resting_since + seconds(config.policies.retention_check_interval_in_seconds);
+        let frequency = seconds(config.policies.delete_inactive_topics_frequency_seconds);
         // With the default settings one load then serves both purposes.
         let ripens = rule.map(|rule| inactive_since + rule.after);
         let first_need = ripens
@@ -336,7 +351,7 @@ impl Broker {
         let now = Instant::now();
         self.0.policies.change(|agenda| {
             let note = agenda.note(log);
-            if !is_inactive(rule, upkeep) {
+            if !upkeep.is_inactive(rule) {
                 note.mark_active();
                 return Finding::Nothing;
             }
@@ -375,7 +390,7 @@ impl Broker {
         for log in &used {
             if let Some(loaded) = self.if_loaded(log) {
                 let (upkeep, now) = (ask_loaded(&loaded, rule).await?, Now::read(&**self.clock()));
-                if !is_inactive(rule, &upkeep) || !time_left(rule, &upkeep, now).is_zero() {
+                if !upkeep.is_inactive(rule) || !time_left(rule, &upkeep, now).is_zero() {
                     self.note_use(log);
                     return Ok(());
                 }
@@ -385,7 +400,7 @@ impl Broker {
         // the last word is with what each log holds once it is closed.
         for log in used {
             let inactive = match self.unload(log, false).await {
-                Ok(()) => is_inactive(rule, &self.inspect(log, policy.clone(), false).await?.0),
+                Ok(()) => (self.inspect(log, policy.clone(), false).await?.0).is_inactive(rule),
                 Err(BrokerError::InUse(_)) => false,
                 Err(error) => return Err(error),
             };

@@ -176,8 +176,8 @@ impl Broker {
         }
         let removed = self.0.catalog.remove(&tenant_path(name)).await;
         self.grants_changed();
-        //STORAGE
-        Ok(removed?)
+        removed?;
+        self.forget_storage_quota(name).await
     }
 
     fn noting_failure(&self, outcome: Result<(), BrokerError>) -> Result<(), BrokerError> {

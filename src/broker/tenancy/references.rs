@@ -19,7 +19,13 @@ impl Broker {
         match policy.refers {
             Refers::Nothing => Ok(()),
             Refers::Clusters => self.check_clusters(namespace.tenant(), policy, value).await,
-            Refers::ResourceGroup => Ok(()), //RG
+            Refers::ResourceGroup => match self
+                .resource_group(value.as_str().unwrap_or_default())
+                .await
+            {
+                Err(BrokerError::NotFound(reason)) => Err(BrokerError::Invalid(reason)),
+                found => found.map(drop),
+            },
         }
     }
 

@@ -128,6 +128,7 @@ async fn a_loaded_topic_goes_once_it_has_been_inactive_for_long_enough() {
     let broker = Store::empty().start().await;
     broker.add_subscription("t", "s").await.unwrap();
     pass(1000).await;
+    assert_eq!(broker.0.policies.agenda().next_visit(), None);
     let subscription = SubscriptionName::parse("s").unwrap();
     (broker
         .delete_subscription(name("t"), subscription, false)
