@@ -226,7 +226,9 @@ impl Broker {
             Action::DeletePartition if !log.is_persistent() => return Ok(()),
             Action::DeleteTopic | Action::DeletePartition => {
                 self.check_running()?;
-                return Ok(self.logs().delete(log).await?);
+                self.logs().delete(log).await?;
+                self.forget_storage(log);
+                return Ok(());
             }
             Action::CreateSubscription {
                 subscription,
