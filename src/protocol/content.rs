@@ -32,6 +32,8 @@ pub struct Metadata {
     pub properties: Vec<Property>,
     #[prost(bytes = "vec", optional, tag = "5")]
     pub replicated_from: Option<Vec<u8>>,
+    #[prost(bytes = "vec", repeated, tag = "7")]
+    pub replicate_to: Vec<Vec<u8>>,
     #[prost(int32, tag = "8")]
     compression: i32,
     #[prost(uint32, optional, tag = "9")]
@@ -39,7 +41,11 @@ pub struct Metadata {
     #[prost(uint64, optional, tag = "12")]
     pub event_time: Option<u64>,
     #[prost(bytes = "vec", repeated, tag = "13")]
-    encryption_keys: Vec<Vec<u8>>,
+    pub encryption_keys: Vec<Vec<u8>>,
+    #[prost(bytes = "vec", optional, tag = "14")]
+    pub encryption_algo: Option<Vec<u8>>,
+    #[prost(bytes = "vec", optional, tag = "15")]
+    pub encryption_param: Option<Vec<u8>>,
     #[prost(bytes = "vec", optional, tag = "16")]
     pub schema_version: Option<Vec<u8>>,
     #[prost(int32, optional, tag = "20")]
@@ -138,7 +144,7 @@ impl<'a> Content<'a> {
     }
 
     pub fn is_encrypted(&self) -> bool {
-        !self.metadata.encryption_keys.is_empty()
+        self.summary.is_encrypted
     }
 
     pub fn codec(&self) -> Result<CompressionType, PayloadError> {

@@ -249,6 +249,11 @@ impl AckSet {
         self.claims.unclaimed(position, free)
     }
 
+    /// What open transactions have acknowledged.
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.claims.iter()
+    }
+
     /// Makes all of the claims, or none and says why.
     pub fn claim(&mut self, mut claims: Vec<Claim>, view: View<'_>) -> Result<(), String> {
         for claim in &mut claims {

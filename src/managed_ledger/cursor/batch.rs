@@ -30,6 +30,16 @@ impl BatchBits {
         Self(words)
     }
 
+    /// The lowest bit that is set.
+    pub fn first(&self) -> Option<u32> {
+        let word = self.0.iter().position(|&it| it != 0)?;
+        Some(word as u32 * 64 + self.0[word].trailing_zeros())
+    }
+
+    pub fn contains(&self, index: u32) -> bool {
+        (self.0.get(index as usize / 64)).is_some_and(|word| word >> (index % 64) & 1 == 1)
+    }
+
     /// One more than the highest bit that is set.
     pub fn span(&self) -> u32 {
         self.0

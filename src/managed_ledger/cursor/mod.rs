@@ -2,6 +2,7 @@
 
 mod acks;
 mod batch;
+mod census;
 mod claims;
 
 use std::{
