@@ -144,3 +144,13 @@ fn the_admin_api_shows_a_transaction_until_it_is_finished() {
         .get("/admin/v3/transactions/transactionMetadata/0/x")
         .expect(400);
 }
+
+#[test]
+fn a_timeout_over_the_longest_is_refused() {
+    let broker = enabled().set("maxTransactionTimeoutSeconds", 3600).start();
+    let mut coordinator = Coordinator::of(&broker);
+    coordinator.try_begin(0, LONG_MS).unwrap();
+    for timeout_ms in [LONG_MS + 1, u64::MAX] {
+        assert_eq!(coordinator.try_begin(0, timeout_ms), Err(NotAllowedError));
+    }
+}

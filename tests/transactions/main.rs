@@ -4,6 +4,7 @@
 mod support;
 
 mod acks;
+mod admin;
 mod client;
 mod coordinator;
 mod crashes;

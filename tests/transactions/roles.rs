@@ -31,9 +31,9 @@ fn as_role(broker: &Broker, role: &str) -> Coordinator {
     Coordinator(connection)
 }
 
-#[test]
-fn only_the_owner_uses_a_transaction_and_only_within_its_rights() {
-    let mut broker = enabled()
+/// HTTP requests come from the role `operator`.
+fn secured() -> Setup {
+    enabled()
         .set("authenticationEnabled", true)
         .set(
             "authenticationProviders",
@@ -46,7 +46,11 @@ fn only_the_owner_uses_a_transaction_and_only_within_its_rights() {
         .set("authorizationEnabled", true)
         .set("anonymousUserRole", "operator")
         .set("superUserRoles", "operator")
-        .start();
+}
+
+#[test]
+fn only_the_owner_uses_a_transaction_and_only_within_its_rights() {
+    let mut broker = secured().start();
     for role in ["owner", "other"] {
         let path = format!("/admin/v2/namespaces/public/default/permissions/{role}");
         broker.post(&path, r#"["produce"]"#).expect(204);
@@ -66,4 +70,27 @@ fn only_the_owner_uses_a_transaction_and_only_within_its_rights() {
     );
     owner.commit(txn).unwrap();
     assert_eq!(other.commit(txn), Err(TransactionNotFound));
+}
+
+#[test]
+fn one_role_cannot_use_up_the_coordinators() {
+    let mut broker = secured().set("maxActiveTransactionsPerRole", 2).start();
+    let mut greedy = as_role(&broker, "greedy");
+    let [first, _] = [0, 1].map(|id| greedy.try_begin(id, LONG_MS).unwrap());
+    broker.crash_and_restart();
+    let mut greedy = as_role(&broker, "greedy");
+    assert_eq!(greedy.try_begin(2, LONG_MS), Err(NotAllowedError));
+    as_role(&broker, "other").try_begin(0, LONG_MS).unwrap();
+    greedy.abort(first).unwrap();
+    greedy.try_begin(2, LONG_MS).unwrap();
+    assert_eq!(greedy.try_begin(2, LONG_MS), Err(NotAllowedError));
+}
+
+#[test]
+fn a_transaction_is_shown_to_another_role_only_if_that_may_see_its_topics() {
+    let broker = secured().set("superUserRoles", "root").start();
+    let txn = as_role(&broker, "root").begin(&[]);
+    broker.get(&txn.admin_path()).expect(200);
+    as_role(&broker, "root").add_topic(txn, "t").unwrap();
+    broker.get(&txn.admin_path()).expect(403);
 }

@@ -1,53 +1,370 @@
 //! `/admin/v3/transactions`.
 
+use std::collections::BTreeSet;
+
 use axum::{
-    Json,
-    extract::State,
-    http::{StatusCode, Uri},
+    Extension, Json,
+    extract::FromRequestParts,
+    http::{StatusCode, request::Parts},
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     admin::{
-        error::{Refusal, Reply},
+        error::{DONE, Done, Refusal, Reply},
+        extract::{Body, Options, Segments, SubscriptionPath, TopicPath},
         permission::Need,
         table::Routes,
     },
-    broker::Broker,
-    names::TxnId,
+    auth::Caller,
+    broker::{
+        Access, Broker, BrokerError, CoordinatorStats,
+        topic::{Topic, cursors::Pick},
+    },
+    managed_ledger::{AckSet, BatchBits},
+    names::{Position, SubscriptionName, TopicName, TxnId},
 };
 
+/// Most transactions in one listing.
+const MAX_LISTED: usize = 1000;
+/// Nothing is served until it has recovered, so Pulsar's other states never show.
+const READY: &str = "Ready";
+
 pub fn add(routes: &mut Routes) {
+    let path = |tail: &str| format!("/admin/v3/transactions/{tail}");
+    let topic = |name, tail| path(&format!("{name}/{{tenant}}/{{namespace}}/{{topic}}{tail}"));
     routes
-        .at("/admin/v3/transactions/transactionMetadata/{most}/{least}")
+        .at(path("coordinators"))
+        .get(Need::AnyRole, coordinators);
+    routes
+        .at(path("coordinatorStats"))
+        .get(Need::SuperUser, coordinator_stats);
+    routes
+        .at(path("transactionCoordinator/replicas"))
+        .post(Need::SuperUser, scale);
+    routes
+        .at(path("transactionMetadata/{most}/{least}"))
         .get(Need::AnyRole, metadata);
+    routes
+        .at(path("slowTransactions/{timeout}"))
+        .get(Need::SuperUser, slow);
+    routes
+        .at(path("abortTransaction/{most}/{least}"))
+        .post(Need::SuperUser, abort);
+    routes
+        .at(topic("transactionBufferStats", ""))
+        .get(Need::Inspect, buffer);
+    routes
+        .at(topic("transactionInBufferStats", "/{most}/{least}"))
+        .get(Need::Inspect, in_buffer);
+    routes
+        .at(topic("pendingAckStats", "/{subscription}"))
+        .get(Need::Consume, pending_acks);
+    routes
+        .at(topic(
+            "transactionInPendingAckStats",
+            "/{subscription}/{most}/{least}",
+        ))
+        .get(Need::Consume, in_pending_acks);
+    routes
+        .at(topic(
+            "positionStatsInPendingAck",
+            "/{subscription}/{ledger}/{entry}",
+        ))
+        .get(Need::Consume, position_state);
+    for (pattern, need, what) in [
+        (
+            path("coordinatorInternalStats/{coordinator}"),
+            Need::SuperUser,
+            "a coordinator's log: transactions are records in the metadata store",
+        ),
+        (
+            topic("pendingAckInternalStats", "/{subscription}"),
+            Need::Consume,
+            "a log of pending acks: they are stored in the subscription's cursor",
+        ),
+        (
+            topic("transactionBufferInternalStats", ""),
+            Need::Inspect,
+            "transaction snapshot topics: outcomes are stored in the topic's checkpoint",
+        ),
+    ] {
+        routes
+            .at(pattern)
+            .get(need, async move |_: Enabled| Refusal::unsupported(what));
+    }
 }
 
-async fn metadata(State(broker): State<Broker>, uri: Uri) -> Reply<Value> {
-    let disabled = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error}"));
-    broker.check_transactions_enabled().map_err(disabled)?;
-    let mut numbers = uri.path().rsplit('/').map(|part| part.parse().ok());
-    let (Some(Some(number)), Some(Some(coordinator))) = (numbers.next(), numbers.next()) else {
-        return Err(Refusal::bad_request(
-            "a transaction's id is two whole numbers",
-        ));
+/// The broker, if its coordinator is on.
+struct Enabled(Broker);
+
+impl FromRequestParts<Broker> for Enabled {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(_: &mut Parts, broker: &Broker) -> Result<Self, Refusal> {
+        let reason = "transactions are not enabled: set transactionCoordinatorEnabled=true";
+        let disabled = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
+        broker.check_transactions_enabled().map_err(disabled)?;
+        Ok(Self(broker.clone()))
+    }
+}
+
+fn txn_id(path: &Segments) -> Result<TxnId, Refusal> {
+    Ok(TxnId {
+        coordinator: path.number("{most}")?,
+        number: path.number("{least}")?,
+    })
+}
+
+async fn open(broker: &Broker, name: &TopicName) -> Result<Topic, BrokerError> {
+    broker.one_part(name, "showing transactions").await
+}
+
+async fn chosen_coordinator(broker: &Broker, options: &Options) -> Result<Option<u64>, Refusal> {
+    let chosen = options.number("coordinatorId")?;
+    if let Some(id) = chosen {
+        broker.check_coordinator(id).await?;
+    }
+    Ok(chosen)
+}
+
+async fn coordinators(Enabled(broker): Enabled) -> Reply<Value> {
+    let own = broker.coordinator_address().await?;
+    let url = Some(own.broker_url)
+        .filter(|it| !it.is_empty())
+        .unwrap_or(own.broker_url_tls);
+    let ids = 0..broker.coordinator_count().await?;
+    Ok(Json(
+        ids.map(|id| json!({ "id": id, "brokerServiceUrl": url }))
+            .collect(),
+    ))
+}
+
+async fn coordinator_stats(Enabled(broker): Enabled, options: Options) -> Reply<Value> {
+    let chosen = chosen_coordinator(&broker, &options).await?;
+    let render = |stats: &CoordinatorStats| {
+        json!({
+            "state": READY,
+            "leastSigBits": stats.last_number,
+            "lowWaterMark": stats.low_water_mark,
+            "ongoingTxnSize": stats.active,
+            "recoverStartTime": stats.recovery_ms.0,
+            "recoverEndTime": stats.recovery_ms.1,
+        })
     };
-    let id = TxnId {
-        coordinator,
-        number,
-    };
+    let all = broker.coordinator_stats().await?;
+    Ok(Json(match all.iter().find(|it| Some(it.id) == chosen) {
+        Some(one) => render(one),
+        None => all
+            .iter()
+            .map(|it| (it.id.to_string(), render(it)))
+            .collect(),
+    }))
+}
+
+async fn scale(Enabled(broker): Enabled, body: Body<i32>) -> Done {
+    let wanted = body
+        .required("the number of coordinators")?
+        .max(0)
+        .cast_unsigned();
+    let count = broker.coordinator_count().await?;
+    if wanted <= count {
+        let reason = format!("there are {count} coordinators, and their number can only grow");
+        return Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, reason));
+    }
+    broker.add_coordinators(wanted).await?;
+    DONE
+}
+
+async fn metadata(
+    Enabled(broker): Enabled,
+    Extension(caller): Extension<Caller>,
+    path: Segments,
+) -> Reply<Value> {
+    describe(&broker, &caller, txn_id(&path)?)
+        .await
+        .map(Json)
+        .map_err(Into::into)
+}
+
+/// Of a topic that cannot be asked, only the name is shown: it may be what holds the transaction up.
+async fn describe(broker: &Broker, caller: &Caller, id: TxnId) -> Result<Value, BrokerError> {
     let record = broker.transaction(id)?;
-    let keyed = |names| Value::from_iter(Iterator::map(names, |name: String| (name, json!({}))));
-    let acked = record.acked.into_iter();
-    let acked = acked.map(|(topic, subscriptions)| (topic, keyed(subscriptions.into_iter())));
-    Ok(Json(json!({
+    let is_owner = caller.role() == record.owner.as_deref();
+    let reach = async |name: &str| {
+        let name = TopicName::parse(name)?;
+        if !is_owner {
+            broker.authorize(caller, Access::Lookup(&name)).await?;
+        }
+        Ok::<_, BrokerError>(open(broker, &name).await.ok())
+    };
+    let (mut produced, mut acked) = (Map::new(), Map::new());
+    for name in record.produced {
+        let shown = match reach(&name).await? {
+            Some(topic) => sends_of(broker, &topic, id).await.ok(),
+            None => None,
+        };
+        produced.insert(name, shown.unwrap_or(json!({})));
+    }
+    for (name, subscriptions) in record.acked {
+        let (topic, mut each) = (reach(&name).await?, Map::new());
+        for subscription in subscriptions {
+            let shown = match &topic {
+                Some(topic) => acks_of(topic, SubscriptionName::parse(&subscription)?, id)
+                    .await
+                    .ok(),
+                None => None,
+            };
+            each.insert(subscription, shown.unwrap_or(json!({})));
+        }
+        acked.insert(name, each.into());
+    }
+    Ok(json!({
         "txnId": id.to_string(),
         "status": record.status,
         "owner": record.owner,
         "openTimestamp": record.opened_ms,
         // Despite its name, Pulsar gives the duration here.
         "timeoutAt": record.timeout_ms,
-        "producedPartitions": keyed(record.produced.into_iter()),
-        "ackedPartitions": Value::from_iter(acked),
-    })))
+        "producedPartitions": produced,
+        "ackedPartitions": acked,
+    }))
+}
+
+async fn slow(
+    Enabled(broker): Enabled,
+    Extension(caller): Extension<Caller>,
+    path: Segments,
+    options: Options,
+) -> Reply<Value> {
+    let chosen = chosen_coordinator(&broker, &options).await?;
+    let mut ids = broker.slow_transactions(chosen, path.number("{timeout}")?);
+    ids.truncate(MAX_LISTED);
+    let mut listed = Map::new();
+    for id in ids {
+        match describe(&broker, &caller, id).await {
+            Err(BrokerError::NoTransaction(_)) => {}
+            shown => drop(listed.insert(id.to_string(), shown?)),
+        }
+    }
+    Ok(Json(listed.into()))
+}
+
+async fn abort(Enabled(broker): Enabled, path: Segments) -> Done {
+    broker.abort_transaction(txn_id(&path)?).await?;
+    DONE
+}
+
+async fn sends_of(broker: &Broker, topic: &Topic, id: TxnId) -> Result<Value, BrokerError> {
+    let starts = topic.open_transactions().await?.starts;
+    let mut shown = json!({});
+    if let Some((_, start)) = starts.iter().find(|(txn, _)| *txn == id) {
+        shown["startPosition"] = start.to_string().into();
+    }
+    if let Some(aborted) = broker.is_aborted(id) {
+        shown["aborted"] = aborted.into();
+    }
+    Ok(shown)
+}
+
+async fn acks_of(topic: &Topic, name: SubscriptionName, id: TxnId) -> Result<Value, BrokerError> {
+    let furthest = move |acks: &AckSet| {
+        let claim = acks.claims().find(|it| it.cumulative && it.txn == id)?;
+        let position = claim.ack.position;
+        Some(
+            match claim.ack.remaining.as_ref().and_then(BatchBits::first) {
+                Some(left) => format!("{position}:{}", i64::from(left) - 1),
+                None => position.to_string(),
+            },
+        )
+    };
+    let furthest = topic.look_at_acks(name, furthest).await?;
+    Ok(Value::from_iter(
+        furthest.map(|it| ("cumulativeAckPosition", it)),
+    ))
+}
+
+async fn in_buffer(
+    Enabled(broker): Enabled,
+    TopicPath(name): TopicPath,
+    path: Segments,
+) -> Reply<Value> {
+    let (id, topic) = (txn_id(&path)?, open(&broker, &name).await?);
+    Ok(Json(sends_of(&broker, &topic, id).await?))
+}
+
+async fn in_pending_acks(
+    Enabled(broker): Enabled,
+    TopicPath(name): TopicPath,
+    SubscriptionPath(subscription): SubscriptionPath,
+    path: Segments,
+) -> Reply<Value> {
+    let (id, topic) = (txn_id(&path)?, open(&broker, &name).await?);
+    Ok(Json(acks_of(&topic, subscription, id).await?))
+}
+
+/// What the statistics of a topic's sends and of a subscription's acks have in common.
+async fn overview(broker: &Broker, options: &Options, ongoing: usize) -> Result<Value, Refusal> {
+    let mut shown = json!({ "state": READY, "ongoingTxnSize": ongoing });
+    if options.flag("lowWaterMarks")? {
+        let all = broker.coordinator_stats().await?.into_iter();
+        shown["lowWaterMarks"] = all
+            .map(|it| (it.id.to_string(), it.low_water_mark))
+            .collect();
+    }
+    Ok(shown)
+}
+
+async fn buffer(
+    Enabled(broker): Enabled,
+    TopicPath(name): TopicPath,
+    options: Options,
+) -> Reply<Value> {
+    let open = open(&broker, &name).await?.open_transactions().await?;
+    let mut shown = overview(&broker, &options, open.starts.len()).await?;
+    shown["maxReadPosition"] = open.readable_until.to_string().into();
+    Ok(Json(shown))
+}
+
+async fn pending_acks(
+    Enabled(broker): Enabled,
+    TopicPath(name): TopicPath,
+    SubscriptionPath(subscription): SubscriptionPath,
+    options: Options,
+) -> Reply<Value> {
+    let count = |acks: &AckSet| BTreeSet::from_iter(acks.claims().map(|it| it.txn)).len();
+    let ongoing = (open(&broker, &name)
+        .await?
+        .look_at_acks(subscription, count))
+    .await?;
+    overview(&broker, &options, ongoing).await.map(Json)
+}
+
+async fn position_state(
+    Enabled(broker): Enabled,
+    TopicPath(name): TopicPath,
+    SubscriptionPath(subscription): SubscriptionPath,
+    path: Segments,
+    options: Options,
+) -> Reply<Value> {
+    let position = Position::new(path.number("{ledger}")?, path.number("{entry}")?);
+    let index = options.number::<u32>("batchIndex")?;
+    let topic = open(&broker, &name).await?;
+    let look = move |acks: &AckSet| (acks.mark(), acks.unclaimed(position, None));
+    let state = match (topic.look_at_acks(subscription, look).await?, index) {
+        ((mark, _), _) if position <= mark => "MarkDelete",
+        ((_, None), _) => "NotInPendingAck",
+        (_, None) => "PendingAck",
+        ((_, Some(unclaimed)), Some(index)) => {
+            let picked = topic.pick(Pick::At(position)).await?;
+            if picked.is_none_or(|it| index >= it.entry.messages()) {
+                "InvalidPosition"
+            } else if unclaimed.contains(index) {
+                "NotInPendingAck"
+            } else {
+                "PendingAck"
+            }
+        }
+    };
+    Ok(Json(json!({ "state": state })))
 }

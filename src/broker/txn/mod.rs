@@ -158,22 +158,36 @@ impl Broker {
         timeout_ms: u64,
     ) -> Result<TxnId, BrokerError> {
         self.check_coordinator(coordinator).await?;
-        let limit = match self
-            .config()
-            .messaging
-            .max_active_transactions_per_coordinator
-        {
+        let config = self.config();
+        let settings = &config.messaging;
+        let limit = match settings.max_active_transactions_per_coordinator {
             0 => MAX_ACTIVE,
             limit => limit,
         };
         let now_ms = self.clock().now_ms();
-        let timeout_ms = if timeout_ms == 0 {
-            DEFAULT_TIMEOUT_MS
-        } else {
-            timeout_ms
+        let longest_ms = u64::from(settings.max_transaction_timeout_seconds) * 1000;
+        if timeout_ms > longest_ms {
+            return Err(BrokerError::NotAllowed(format!(
+                "a timeout of {timeout_ms} ms is over the {longest_ms} ms that \
+                 maxTransactionTimeoutSeconds allows"
+            )));
+        }
+        let timeout_ms = match timeout_ms {
+            0 => DEFAULT_TIMEOUT_MS.min(longest_ms),
+            asked => asked,
         };
         let txn = {
             let mut table = self.0.coordinator.0.lock();
+            let most = settings.max_active_transactions_per_role;
+            if let Some(role) = caller.role()
+                && most > 0
+                && table.active_by_role.get(role) >= Some(&most)
+            {
+                return Err(BrokerError::NotAllowed(format!(
+                    "role {role} has {most} open transactions, the most that \
+                     maxActiveTransactionsPerRole allows"
+                )));
+            }
             let own = table.coordinators.entry(coordinator).or_default();
             if own.unfinished.len() >= limit as usize {
                 return Err(BrokerError::NotAllowed(format!(

@@ -6,7 +6,7 @@ use super::{
     unknown,
 };
 use crate::{
-    broker::{Broker, BrokerError},
+    broker::{Broker, BrokerError, Lookup},
     names::{TopicName, TxnId},
 };
 
@@ -36,6 +36,11 @@ impl Broker {
             Err(BrokerError::NotFound(_)) => Ok(COORDINATORS),
             count => Ok(count?.max(COORDINATORS)),
         }
+    }
+
+    pub async fn coordinator_address(&self) -> Result<Lookup, BrokerError> {
+        self.lookup(&TopicName::parse(ASSIGNMENT_TOPIC)?, None)
+            .await
     }
 
     /// Clients use the added ones when they next start.

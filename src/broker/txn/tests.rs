@@ -115,6 +115,19 @@ async fn a_commit_in_time_stands_and_a_late_one_is_refused() {
     assert_eq!(refusal, Err(not_open(late, Status::Aborted)));
     end(&broker, late, false).await.unwrap();
     end(&broker, early, true).await.unwrap();
+    end(&broker, begin(&broker).await, false).await.unwrap();
+    begin(&broker).await;
+    let it = broker.coordinator_stats().await.unwrap()[0];
+    assert_eq!(
+        [
+            it.created,
+            it.active,
+            it.committed,
+            it.aborted,
+            it.timed_out
+        ],
+        [4, 1, 1, 2, 1]
+    );
 }
 
 #[tokio::test(start_paused = true)]
