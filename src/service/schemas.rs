@@ -2,7 +2,7 @@
 
 use super::{connection::Connection, errors};
 use crate::{
-    broker::{Access, BrokerError, schema},
+    broker::{BrokerError, schema},
     names::TopicName,
     protocol::proto::{self, schema::Type},
 };
@@ -15,11 +15,10 @@ fn version_number(bytes: &[u8]) -> Result<i64, BrokerError> {
 
 impl Connection {
     pub(super) fn get_schema(&mut self, request: proto::CommandGetSchema) {
-        let (broker, caller) = (self.broker.clone(), self.caller.clone());
+        let broker = self.broker.clone();
         let request_id = request.request_id;
         let find = async move {
             let topic = TopicName::parse(&request.topic)?;
-            broker.authorize(&caller, Access::Lookup(&topic)).await?;
             let number = request.schema_version.as_deref().map(version_number);
             broker.schema(&topic, number.transpose()?).await
         };
@@ -43,13 +42,12 @@ impl Connection {
     }
 
     pub(super) fn get_or_create_schema(&mut self, request: proto::CommandGetOrCreateSchema) {
-        let (broker, caller) = (self.broker.clone(), self.caller.clone());
+        let broker = self.broker.clone();
         let request_id = request.request_id;
         let hold = self.peer.pending.hold(schema::size(&request.schema));
         let admit = async move {
             let _hold = hold;
             let topic = TopicName::parse(&request.topic)?;
-            broker.authorize(&caller, Access::Produce(&topic)).await?;
             broker.kind(&topic).await?;
             // Java asks with the type NONE before it sends plain bytes.
             let schema = Some(&request.schema).filter(|it| it.r#type != i32::from(Type::None));

@@ -1,24 +1,21 @@
 //! The schema registry. Messaging clients read from it too when their service URL is `http://`,
 //! and take 404 for "this topic has no schema".
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
-    body::to_bytes,
     extract::{FromRequest, Request, State},
-    http::{StatusCode, Uri},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
+use super::produce::large::LargeBody;
 use crate::{
     admin::{
         error::{Refusal, Reply},
-        extract::{Options, TopicPath},
+        extract::{Options, Segments, TopicPath},
         permission::Need,
-        server::READ_TIME,
         table::Routes,
     },
     broker::{
@@ -46,7 +43,9 @@ pub fn add(routes: &mut Routes) {
         .get(Need::Lookup, numbered);
     routes.at(path("schemas")).get(Need::Lookup, all);
     routes.at(path("metadata")).get(Need::Lookup, metadata);
-    routes.at(path("compatibility")).post(Need::Lookup, test);
+    routes
+        .at(path("compatibility"))
+        .post(Need::TenantAdmin, test);
     routes.at(path("version")).post(Need::Lookup, find);
 }
 
@@ -58,28 +57,34 @@ struct Payload {
 }
 
 /// The schema in a request's body, which may be larger than other routes allow.
-struct Posted(Schema);
+struct Posted {
+    schema: Schema,
+    _body: LargeBody,
+}
 
-impl<S: Sync> FromRequest<S> for Posted {
+impl FromRequest<Broker> for Posted {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let read = timeout(READ_TIME, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
-        let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long");
-        let bytes = read.map_err(slow)?.map_err(|error| {
-            let reason = format!("cannot read a body of up to {MAX_BODY_BYTES} bytes: {error}");
-            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
-        })?;
-        let payload: Payload = serde_json::from_slice(&bytes).map_err(|error| {
-            Refusal::bad_request(format!("the body is not a schema in JSON: {error}"))
-        })?;
-        let name = payload.r#type;
+    async fn from_request(request: Request, broker: &Broker) -> Result<Self, Refusal> {
+        let mut body = LargeBody::read(request, MAX_BODY_BYTES).await?;
+        let payload: Payload = body.take_json("a schema")?;
+        let schema = broker.with_schema_parser(|| payload.into_schema()).await?;
+        Ok(Self {
+            schema,
+            _body: body,
+        })
+    }
+}
+
+impl Payload {
+    fn into_schema(self) -> Result<Schema, BrokerError> {
+        let name = self.r#type;
         let invalid =
             |why| BrokerError::InvalidSchema(format!("the {name:.200} schema is not valid: {why}"));
         let kind = type_named(&name).ok_or_else(|| invalid("no such type is stored".into()))?;
-        let text = payload.schema.unwrap_or_default();
-        let properties = payload.properties.into_iter().flatten();
-        Ok(Self(Schema {
+        let text = self.schema.unwrap_or_default();
+        let properties = self.properties.into_iter().flatten();
+        Ok(Schema {
             name: String::new(),
             schema_data: match kind {
                 Type::KeyValue => key_value::from_json(&text).map_err(invalid)?,
@@ -87,11 +92,19 @@ impl<S: Sync> FromRequest<S> for Posted {
             },
             r#type: kind.into(),
             properties: Vec::from_iter(properties.map(|(key, value)| KeyValue { key, value })),
-        }))
+        })
     }
 }
 
-fn render(version: &SchemaVersion) -> Result<Value, Refusal> {
+/// Only a pair has to be parsed, so clients that fetch other schemas never wait for a parser.
+async fn show(broker: &Broker, version: Arc<SchemaVersion>) -> Result<Value, Refusal> {
+    Ok(match version.schema.r#type() {
+        Type::KeyValue => broker.with_schema_parser(move || render(&version)).await?,
+        _ => render(&version)?,
+    })
+}
+
+fn render(version: &SchemaVersion) -> Result<Value, BrokerError> {
     let schema = &version.schema;
     let data = match schema.r#type() {
         Type::KeyValue => key_value::to_json(schema).map_err(|why| {
@@ -113,23 +126,28 @@ fn render(version: &SchemaVersion) -> Result<Value, Refusal> {
 }
 
 async fn latest(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
-    render(&*broker.schema(&name, None).await?).map(Json)
+    show(&broker, broker.schema(&name, None).await?)
+        .await
+        .map(Json)
 }
 
 async fn numbered(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
-    uri: Uri,
+    path: Segments,
 ) -> Reply<Value> {
-    let number = uri.path().rsplit('/').next().and_then(|it| it.parse().ok());
-    let number = number.ok_or_else(|| Refusal::bad_request("a schema version is a number"))?;
-    render(&*broker.schema(&name, Some(number)).await?).map(Json)
+    let version = broker
+        .schema(&name, Some(path.number("{version}")?))
+        .await?;
+    show(&broker, version).await.map(Json)
 }
 
 async fn all(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
-    let versions = broker.schemas(&name).await?;
-    let versions: Result<Vec<_>, _> = versions.iter().map(|it| render(it)).collect();
-    Ok(Json(json!({ "getSchemaResponses": versions? })))
+    let mut versions = Vec::new();
+    for version in broker.schemas(&name).await? {
+        versions.push(show(&broker, version).await?);
+    }
+    Ok(Json(json!({ "getSchemaResponses": versions })))
 }
 
 async fn metadata(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
@@ -146,9 +164,9 @@ async fn metadata(State(broker): State<Broker>, TopicPath(name): TopicPath) -> R
 async fn upload(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
-    Posted(schema): Posted,
+    posted: Posted,
 ) -> Reply<Value> {
-    let number = broker.upload_schema(&name, &schema).await?;
+    let number = broker.upload_schema(&name, &posted.schema).await?;
     Ok(Json(json!({ "version": { "version": number } })))
 }
 
@@ -164,9 +182,9 @@ async fn delete(
 async fn test(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
-    Posted(schema): Posted,
+    posted: Posted,
 ) -> Reply<Value> {
-    let (strategy, compatible) = broker.test_schema(&name, &schema).await?;
+    let (strategy, compatible) = broker.test_schema(&name, &posted.schema).await?;
     let strategy = match strategy {
         Compatibility::AlwaysCompatible => "ALWAYS_COMPATIBLE",
         Compatibility::AlwaysIncompatible => "ALWAYS_INCOMPATIBLE",
@@ -186,8 +204,8 @@ async fn test(
 async fn find(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
-    Posted(schema): Posted,
+    posted: Posted,
 ) -> Reply<Value> {
-    let number = broker.find_schema(&name, &schema).await?;
+    let number = broker.find_schema(&name, &posted.schema).await?;
     Ok(Json(json!({ "version": number.unwrap_or(NO_VERSION) })))
 }

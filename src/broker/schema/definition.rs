@@ -107,7 +107,7 @@ impl Definition {
         let mut hash = Context::new(&SHA256);
         hash.update(&schema.r#type.to_be_bytes());
         match &shape {
-            Shape::Avro(avro) => hash.update(avro.canonical.as_bytes()),
+            Shape::Avro(avro) => hash.update(avro.digest.as_ref()),
             Shape::Pair(halves) => halves.iter().for_each(|it| hash.update(&it.fingerprint)),
             Shape::Plain if kind != Type::External => {}
             _ => hash.update(data),

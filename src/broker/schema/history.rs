@@ -18,16 +18,24 @@ pub struct SchemaVersion {
     pub number: i64,
     pub created_ms: i64,
     pub schema: Schema,
+    /// It came from an operator, not from a client.
+    pub(super) is_uploaded: bool,
     /// `None` for a definition that does not parse, which only another broker can have stored.
     fingerprint: OnceLock<Option<Fingerprint>>,
 }
 
 impl SchemaVersion {
-    pub(super) fn new(number: i64, created_ms: i64, schema: Schema) -> Arc<Self> {
+    pub(super) fn new(
+        number: i64,
+        created_ms: i64,
+        schema: Schema,
+        is_uploaded: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
             number,
             created_ms,
             schema,
+            is_uploaded,
             fingerprint: OnceLock::new(),
         })
     }
@@ -63,6 +71,15 @@ impl History {
     pub fn bytes(&self) -> usize {
         let each = |it: &Arc<SchemaVersion>| size_of::<SchemaVersion>() + size(&it.schema);
         self.0.iter().map(each).sum()
+    }
+
+    /// Whether both hold the same versions, even if they were loaded separately.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let same = |(ours, theirs): (&Arc<SchemaVersion>, &Arc<SchemaVersion>)| {
+            Arc::ptr_eq(ours, theirs)
+                || (ours.number, &ours.schema) == (theirs.number, &theirs.schema)
+        };
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(same)
     }
 
     pub fn check_room(&self, schema: &Schema) -> Result<(), BrokerError> {

@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{avro::read_json, definition::type_named};
+use super::{
+    avro::read_json,
+    definition::{type_name, type_named},
+};
 use crate::protocol::proto::{KeyValue, Schema, schema::Type};
 
 const HALVES: [&str; 2] = ["key", "value"];
+const ENCODING: &str = "kv.encoding.type";
+const SEPARATED: &str = "SEPARATED";
 
 /// Each half follows its length. C++ gives an empty one the length -1.
 fn take_half<'a>(data: &mut &'a [u8]) -> Option<&'a [u8]> {
@@ -49,6 +54,42 @@ pub(super) fn split(schema: &Schema) -> Result<[Schema; 2], String> {
         })
     };
     Ok([next(HALVES[0])?, next(HALVES[1])?])
+}
+
+/// Whether a message's key holds the first half, rather than its payload both.
+pub(super) fn is_separated(schema: &Schema) -> bool {
+    (schema.properties.iter()).any(|it| it.key == ENCODING && it.value == SEPARATED)
+}
+
+/// The schema of messages that have the first half as their key.
+pub fn join_separated(halves: [Schema; 2]) -> Schema {
+    let mut properties = BTreeMap::from([(ENCODING.to_owned(), SEPARATED.to_owned())]);
+    let mut schema_data = Vec::new();
+    for (half, schema) in HALVES.into_iter().zip(halves) {
+        schema_data.extend((schema.schema_data.len() as u32).to_be_bytes());
+        schema_data.extend(&schema.schema_data);
+        let kind = match schema.r#type() {
+            Type::None => "BYTES",
+            kind => type_name(kind),
+        };
+        let own = Value::from_iter(schema.properties.into_iter().map(|it| (it.key, it.value)));
+        let facts = [
+            ("name", schema.name),
+            ("type", kind.to_owned()),
+            ("properties", own.to_string()),
+        ];
+        properties.extend(facts.map(|(name, value)| (format!("{half}.schema.{name}"), value)));
+    }
+    Schema {
+        name: String::new(),
+        schema_data,
+        r#type: Type::KeyValue.into(),
+        properties: Vec::from_iter(
+            properties
+                .into_iter()
+                .map(|(key, value)| KeyValue { key, value }),
+        ),
+    }
 }
 
 /// The form that the admin API shows: `{"key": ..., "value": ...}`, with `""` for a primitive.

@@ -6,8 +6,10 @@
 mod avro;
 mod cache;
 mod definition;
+mod encoding;
 mod history;
 pub mod key_value;
+mod registering;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,7 @@ use std::sync::{
 use parking_lot::Mutex;
 
 pub use definition::{type_name, type_named};
+pub use encoding::{Encoded, Text};
 pub use history::{MAX_SCHEMA_BYTES, SchemaVersion, size};
 
 use super::{
@@ -28,13 +31,13 @@ use super::{
     registry::whole_topic,
 };
 use crate::{
-    names::{NamespaceName, Position, TopicName},
-    policy::{Compatibility, SchemaPolicy},
+    names::{Domain, NamespaceName, Position, TopicName},
+    policy::Compatibility,
     protocol::proto::{Schema, schema::Type},
 };
 use cache::Cache;
-use definition::Definition;
 use history::History;
+use registering::{Parsers, Source};
 use store::Store;
 
 /// What the broker keeps in memory for schemas.
@@ -42,6 +45,9 @@ use store::Store;
 pub(super) struct SchemaState {
     /// A history is loaded or changed only under its lock, which is taken after any topic's.
     locks: Locks,
+    /// Lets one newcomer to a history be judged at a time. Taken before any other lock.
+    turns: Locks,
+    pub(super) parsers: Parsers,
     cache: Mutex<Cache>,
     /// A search for unnamed ledgers has begun since the start, and since the last failed change.
     swept: AtomicBool,
@@ -67,18 +73,6 @@ fn incompatible(reason: &str) -> BrokerError {
     BrokerError::IncompatibleSchema(reason.to_owned())
 }
 
-/// Parses and compares off the threads that move messages, since schemas can be large.
-async fn judge<T: Send + 'static>(
-    history: &Arc<History>,
-    schema: &Schema,
-    verdict: impl FnOnce(&History, &Definition) -> Result<T, BrokerError> + Send + 'static,
-) -> Result<T, BrokerError> {
-    let (history, schema) = (history.clone(), schema.clone());
-    let task = tokio::task::spawn_blocking(move || verdict(&history, &history::parse(&schema)?));
-    let aborted = |error| BrokerError::Unavailable(format!("the request was aborted: {error}"));
-    task.await.map_err(aborted)?
-}
-
 impl Broker {
     /// Checks or registers a producer's schema. Returns its version as the wire has it, or nothing.
     pub async fn admit_producer_schema(
@@ -86,19 +80,29 @@ impl Broker {
         topic: &TopicName,
         schema: Option<&Schema>,
     ) -> Result<Vec<u8>, BrokerError> {
-        let policy = self.topic_policy(topic).await?.schema;
         // Go sends its automatic types as negative numbers. Its bytes schema is the type NONE, whose
         // version its consumers look up like any other.
         if let Some(schema) = schema.filter(|it| it.r#type >= 0) {
-            let number = self.register(topic, schema, policy).await?;
+            let number = self.register_producer_schema(topic, schema).await?;
             return Ok(number.to_be_bytes().to_vec());
         }
+        let policy = self.topic_policy(topic).await?.schema;
         if policy.validation_enforced && !self.history(topic).await?.0.is_empty() {
             return Err(incompatible(
                 "the topic has a schema and enforces validation, so a producer needs a schema",
             ));
         }
         Ok(Vec::new())
+    }
+
+    /// Returns the schema's number, which is a new one only if the topic's policies allow.
+    pub async fn register_producer_schema(
+        &self,
+        topic: &TopicName,
+        schema: &Schema,
+    ) -> Result<i64, BrokerError> {
+        let policy = self.topic_policy(topic).await?.schema;
+        self.register(topic, schema, policy, Source::Producer).await
     }
 
     /// Checks a consumer's schema, or registers it on an idle topic that has none. The topic is loaded.
@@ -117,10 +121,11 @@ impl Broker {
         if history.0.is_empty() {
             let stats = self.topic(topic, false).await?.stats().await?;
             let idle = stats.producers.is_empty() && stats.storage_bytes == 0;
-            if idle && self.register_first(topic, schema, policy).await? {
-                return Ok(());
+            if idle {
+                self.register(topic, schema, policy, Source::Consumer)
+                    .await?;
             }
-            // Another client may have brought a schema meanwhile.
+            // Its own, or one that another client has brought meanwhile.
             history = self.history(topic).await?;
         }
         let strategy = match policy.compatibility {
@@ -137,7 +142,10 @@ impl Broker {
             {
                 Ok(())
             }
-            _ => judge(&history, schema, move |all, new| all.check(new, strategy)).await,
+            _ => {
+                self.judge_schema(&history, schema, move |all, new| all.check(new, strategy))
+                    .await
+            }
         }
     }
 
@@ -147,11 +155,8 @@ impl Broker {
         topic: &TopicName,
         schema: &Schema,
     ) -> Result<i64, BrokerError> {
-        let policy = SchemaPolicy {
-            auto_update: true,
-            ..self.topic_policy(topic).await?.schema
-        };
-        self.register(topic, schema, policy).await
+        let policy = self.topic_policy(topic).await?.schema;
+        self.register(topic, schema, policy, Source::Operator).await
     }
 
     /// The topic's strategy, and whether it would let `schema` be the next version.
@@ -163,7 +168,8 @@ impl Broker {
         let strategy = self.topic_policy(topic).await?.schema.compatibility;
         let verdict =
             move |all: &History, new: &_| Ok((strategy, all.check(new, strategy).is_ok()));
-        judge(&self.history(topic).await?, schema, verdict).await
+        self.judge_schema(&self.history(topic).await?, schema, verdict)
+            .await
     }
 
     /// The number of the version that equals `schema`.
@@ -175,7 +181,10 @@ impl Broker {
         let history = self.history(topic).await?;
         match history.find_verbatim(schema) {
             Some(number) => Ok(Some(number)),
-            None => judge(&history, schema, |all, new| Ok(all.find(new))).await,
+            None => {
+                self.judge_schema(&history, schema, |all, new| Ok(all.find(new)))
+                    .await
+            }
         }
     }
 
@@ -228,14 +237,32 @@ impl Broker {
         .await
     }
 
-    /// A step of deleting a whole topic. It may be repeated.
+    /// A step of deleting a whole topic, or of dropping an unused non-persistent one. It may be
+    /// repeated.
     pub(super) async fn delete_schemas(&self, topic: &TopicName) -> Result<(), BrokerError> {
         let owner = owner(topic)?;
-        // The persistent topic of the same name needs the history to read what it has stored.
-        if !topic.is_persistent() && self.find(&owner).await?.is_some() {
+        let _lock = self.0.schemas.lock(&owner).await;
+        // An upload may be meant for a persistent topic that is still to come.
+        if !topic.is_persistent()
+            && !self.is_being_deleted(topic)
+            && (self.locked_history(&owner).await?.0.iter()).any(|it| it.is_uploaded)
+        {
             return Ok(());
         }
-        self.erase_history(&owner).await
+        // A namesake that is created from here on has to wait for the lock.
+        self.0.schemas.cache.lock().remove(&owner);
+        let namesake = match topic.is_persistent() {
+            true => TopicName::in_domain(
+                Domain::NonPersistent,
+                owner.namespace().clone(),
+                owner.local(),
+            )?,
+            false => owner.clone(),
+        };
+        if !self.is_being_deleted(&namesake) && self.find(&namesake).await?.is_some() {
+            return Ok(());
+        }
+        self.erase_locked(&owner).await
     }
 
     /// A step of deleting a namespace, for schemas whose topics were never created. It may be
@@ -252,74 +279,13 @@ impl Broker {
 
     async fn erase_history(&self, owner: &TopicName) -> Result<(), BrokerError> {
         let _lock = self.0.schemas.lock(owner).await;
+        self.erase_locked(owner).await
+    }
+
+    async fn erase_locked(&self, owner: &TopicName) -> Result<(), BrokerError> {
         let erased = Store(self).erase(owner).await;
         self.after_change(owner, &erased);
         erased
-    }
-
-    async fn register(
-        &self,
-        topic: &TopicName,
-        schema: &Schema,
-        policy: SchemaPolicy,
-    ) -> Result<i64, BrokerError> {
-        if let Some(number) = self.find_schema(topic, schema).await? {
-            return Ok(number);
-        }
-        let (topic, owner, schema) = (topic.clone(), owner(topic)?, schema.clone());
-        self.detach(|broker| async move {
-            let _hold = broker.share(&topic).await?;
-            let _lock = broker.0.schemas.lock(&owner).await;
-            broker.add_version(&owner, schema, policy).await
-        })
-        .await
-    }
-
-    /// False, and nothing is added, if the topic has a schema by now.
-    async fn register_first(
-        &self,
-        topic: &TopicName,
-        schema: &Schema,
-        policy: SchemaPolicy,
-    ) -> Result<bool, BrokerError> {
-        let (topic, owner, schema) = (topic.clone(), owner(topic)?, schema.clone());
-        self.detach(|broker| async move {
-            let _hold = broker.share(&topic).await?;
-            let _lock = broker.0.schemas.lock(&owner).await;
-            let first = broker.locked_history(&owner).await?.0.is_empty();
-            if first {
-                broker.add_version(&owner, schema, policy).await?;
-            }
-            Ok(first)
-        })
-        .await
-    }
-
-    /// The caller holds the history's lock.
-    async fn add_version(
-        &self,
-        owner: &TopicName,
-        schema: Schema,
-        policy: SchemaPolicy,
-    ) -> Result<i64, BrokerError> {
-        let history = self.locked_history(owner).await?;
-        let known = judge(&history, &schema, move |all, new| match all.find(new) {
-            None if policy.auto_update => all.check(new, policy.compatibility).map(|()| None),
-            None => Err(incompatible(
-                "the schema is not registered, and schema auto updating is disabled",
-            )),
-            known => Ok(known),
-        });
-        if let Some(number) = known.await? {
-            return Ok(number);
-        }
-        history.check_room(&schema)?;
-        let added = Store(self).add(owner, schema).await;
-        self.after_change(owner, &added);
-        let (mut history, version) = (Arc::unwrap_or_clone(history), added?);
-        history.0.push(version.clone());
-        self.0.schemas.cache.lock().insert(owner, Arc::new(history));
-        Ok(version.number)
     }
 
     /// A change that failed may still have been made, or have left a ledger behind.

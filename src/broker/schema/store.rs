@@ -32,6 +32,8 @@ mod stored {
 
 const ROOT: &str = "/schemas";
 const OWNER_LABEL: &str = "pulsar/schemaId";
+/// The `user` of a version that came through the admin API.
+const UPLOADER: &str = "geminga.admin";
 const READS_AT_ONCE: usize = 16;
 
 /// Pulsar's name for a topic's schema.
@@ -146,6 +148,7 @@ impl<'a> Store<'a> {
             entry.version,
             info.timestamp,
             schema,
+            info.user == UPLOADER,
         )))
     }
 
@@ -153,10 +156,12 @@ impl<'a> Store<'a> {
         self,
         topic: &TopicName,
         mut schema: Schema,
+        is_uploaded: bool,
     ) -> Result<Arc<SchemaVersion>, BrokerError> {
         let property = |KeyValue { key, value }| SchemaProperty { key, value };
         let info = SchemaInfo {
             r#type: (schema.r#type + 1).min(Type::External.into()),
+            user: if is_uploaded { UPLOADER } else { "" }.to_owned(),
             definition: schema.schema_data.clone(),
             properties: schema.properties.iter().cloned().map(property).collect(),
             ..self.blank_info(topic)
@@ -164,7 +169,7 @@ impl<'a> Store<'a> {
         let created_ms = info.timestamp;
         let number = self.append(topic, info).await?;
         schema.name = topic.local().to_owned();
-        Ok(SchemaVersion::new(number, created_ms, schema))
+        Ok(SchemaVersion::new(number, created_ms, schema, is_uploaded))
     }
 
     /// Replaces all versions by a mark that takes the next number, so that none is used twice.

@@ -88,6 +88,8 @@ fn what_clients_generate_is_accepted_and_reads_itself() {
 #[test]
 fn an_invalid_schema_is_refused_with_its_fault() {
     let field = json!({"name": "f", "type": "int"});
+    let mut repetitive = record("R", json!([{"name": "f", "type": vec!["R"; 20_000]}]));
+    repetitive["namespace"] = "n".repeat(500).into();
     let nested = (0..5).fold(schema(Type::Int8, ""), |inner, _| {
         pair(&schema(Type::String, ""), &inner)
     });
@@ -95,6 +97,17 @@ fn an_invalid_schema_is_refused_with_its_fault() {
         (holding(json!("int64")), "int64 is not defined"),
         (avro(json!(["null", "int"])), "needs a record"),
         (holding(json!([["null"]])), "another union"),
+        (holding(json!([{"type": ["null"]}])), "another union"),
+        (holding(json!(["R", "null", "R"])), "holds R twice"),
+        (
+            holding(json!(["int", {"type": "int", "logicalType": "date"}])),
+            "holds int twice",
+        ),
+        (avro(repetitive), "names take over"),
+        (
+            schema(Type::Json, "[{},".repeat(50_001)),
+            "objects and arrays",
+        ),
         (holding(json!({"type": "map"})), "\"values\""),
         (holding(json!("x".repeat(600))), "over 512 bytes"),
         (avro(record("R", json!([field, field]))), "two fields"),
@@ -247,7 +260,11 @@ fn each_strategy_looks_in_its_direction_and_as_far_back_as_it_says() {
         (["int", "int"], "int", "++++++++"),
         (["int", "int"], "string", "+-------"),
     ] {
-        let history = History(versions.map(|it| SchemaVersion::new(0, 0, of(it))).into());
+        let history = History(
+            versions
+                .map(|it| SchemaVersion::new(0, 0, of(it), false))
+                .into(),
+        );
         let new = parse(&of(new)).unwrap();
         let sign = |strategy| history.check(&new, strategy).map_or('-', |()| '+');
         assert_eq!(
@@ -265,7 +282,7 @@ fn a_history_is_limited_in_versions_and_in_bytes() {
         schema(Type::External, vec![0; 2 << 20]),
     );
     for (schema, most) in [(small, history::MAX_VERSIONS), (large, 15)] {
-        let version = SchemaVersion::new(0, 0, schema.clone());
+        let version = SchemaVersion::new(0, 0, schema.clone(), false);
         let room = |count| History(vec![version.clone(); count]).check_room(&schema);
         assert_eq!(room(most - 1), Ok(()));
         assert!(matches!(room(most), Err(BrokerError::NotAllowed(_))));

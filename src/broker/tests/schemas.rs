@@ -1,6 +1,6 @@
 //! Schemas through races, crashes, damage and a full disk.
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 
 use super::*;
 use crate::{
@@ -157,4 +157,87 @@ async fn schemas_go_with_their_topic_or_namespace() {
         .unwrap();
     assert_eq!(broker.ledgers_at_rest().await, 0);
     assert!(store.is_empty("/schemas").await);
+}
+
+impl Broker {
+    /// While this is held no schema can be parsed, as if others took long.
+    async fn all_parsers(&self) -> tokio::sync::SemaphorePermit<'_> {
+        self.0.schemas.parsers.0.acquire_many(2).await.unwrap()
+    }
+
+    fn admit_later(&self, topic: TopicName, field: usize) -> tokio::task::JoinHandle<i64> {
+        let broker = self.clone();
+        tokio::spawn(async move {
+            (broker
+                .register_producer_schema(&topic, &schema(field))
+                .await)
+                .unwrap()
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schema_waits_for_a_parser_and_is_parsed_once_for_all_partitions() {
+    let broker = Store::empty().start().await;
+    broker.add_partitioned("t", 8).await.unwrap();
+    let busy = broker.all_parsers().await;
+    let admissions =
+        Vec::from_iter((0..8).map(|n| broker.admit_later(name("t").partition(n).unwrap(), 0)));
+    pass(1).await;
+    assert!(admissions.iter().all(|it| !it.is_finished()));
+    drop(busy);
+    // The queue is fair, so only a parse that was already waiting gets in before this.
+    let _busy = broker.all_parsers().await;
+    pass(1).await;
+    assert!(admissions.iter().all(|it| it.is_finished()));
+    assert_eq!(broker.schema_numbers().await, [0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_check_holds_no_lock_and_is_repeated_if_the_history_has_changed() {
+    let broker = Store::empty().start().await;
+    broker.upload(0).await.unwrap();
+    let busy = broker.all_parsers().await;
+    let admission = broker.admit_later(name("t"), 1);
+    pass(1).await;
+    let scope = crate::broker::locks::Scope::Namespace(namespace("public/default"));
+    assert!(broker.0.locks.exclusive(scope).now_or_never().is_some());
+    assert_eq!(broker.upload(0).await, Ok(0));
+    assert_eq!(broker.delete_schema(&name("t"), false).await, Ok(Some(1)));
+    drop(busy);
+    assert_eq!(admission.await.unwrap(), 2);
+    assert_eq!(broker.schema_numbers().await, [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_history_stays_while_either_namesake_exists() {
+    let twins = [name("t"), name("non-persistent://public/default/t")];
+    for first in [0, 1] {
+        let broker = Store::empty().start().await;
+        for twin in &twins {
+            broker.create_topic(twin.clone()).await.unwrap();
+        }
+        broker.upload(0).await.unwrap();
+        for (twin, left) in [(first, 1), (1 - first, 0)] {
+            (broker.delete_topic(twins[twin].clone(), false, false).await).unwrap();
+            assert_eq!(broker.schema_numbers().await.len(), left);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unused_non_persistent_topic_takes_its_clients_schema_along_but_no_upload() {
+    for uploaded in [false, true] {
+        let (store, twin) = (Store::empty(), name("non-persistent://public/default/t"));
+        let broker = store.start().await;
+        match uploaded {
+            true => broker.upload(0).await.unwrap(),
+            false => broker.admit_later(twin.clone(), 0).await.unwrap(),
+        };
+        let broker = Store::over(store.cluster.snapshot()).start().await;
+        broker.topic(&twin, true).await.unwrap();
+        pass(200).await;
+        assert!(broker.kind(&twin).await.is_err());
+        assert_eq!(broker.schema_numbers().await.len(), usize::from(uploaded));
+    }
 }

@@ -121,7 +121,7 @@ impl<'a> Resolution<'a> {
             (Node::Primitive(read), Node::Primitive(written)) => read == written,
             (Node::Array(_), Node::Array(_)) | (Node::Map(_), Node::Map(_)) => true,
             (Node::Record(read, _), Node::Record(written, _))
-            | (Node::Enum(read), Node::Enum(written))
+            | (Node::Enum(read, _), Node::Enum(written, _))
             | (Node::Fixed(read, _), Node::Fixed(written, _)) => read == written,
             _ => false,
         });
@@ -156,7 +156,7 @@ fn leaf_reads(reader: &Node, writer: &Node) -> bool {
                         | ("bytes", "string")
                 )
         }
-        (Node::Enum(read), Node::Enum(written)) => short(read) == short(written),
+        (Node::Enum(read, _), Node::Enum(written, _)) => short(read) == short(written),
         (Node::Fixed(read, size), Node::Fixed(written, written_size)) => {
             short(read) == short(written) && size == written_size
         }
@@ -171,6 +171,7 @@ fn describe(node: &Node) -> String {
         Node::Map(_) => "a map".to_owned(),
         Node::Union(_) => "any branch of the union".to_owned(),
         Node::Fixed(name, size) => format!("{name} of {size} bytes"),
-        Node::Record(name, _) | Node::Enum(name) | Node::Reference(name) => name.clone(),
+        Node::Record(name, _) | Node::Enum(name, _) => name.clone(),
+        Node::Reference(_) => unreachable!("references are followed"),
     }
 }
