@@ -1,8 +1,14 @@
-//! `GET ledger/{l}/entry/{e}`.
+//! An entry as a response.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
 
 use serde_json::{Value, json};
 
 use crate::{
+    header,
     messages::*,
     support::{proto::*, *},
 };
@@ -14,10 +20,32 @@ fn fetch(broker: &Broker, id: Id) -> Response {
     ))
 }
 
-fn header<'a>(response: &'a Response, name: &str) -> &'a str {
-    response.headers[format!("x-pulsar-{name}")]
-        .to_str()
-        .unwrap()
+impl Broker {
+    /// The head of the response to a GET, as it is on the wire.
+    pub fn raw_head(&self, path: &str, headers: &str) -> String {
+        let (mut socket, mut response) = (TcpStream::connect(self.web).unwrap(), String::new());
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let host = self.web;
+        write!(
+            socket,
+            "GET {path} HTTP/1.1
+Host: {host}
+Connection: close
+{headers}
+"
+        )
+        .unwrap();
+        socket.read_to_string(&mut response).unwrap();
+        response
+            .split_once(
+                "
+
+",
+            )
+            .unwrap()
+            .0
+            .to_owned()
+    }
 }
 
 #[test]
@@ -88,5 +116,65 @@ fn what_cannot_be_shown_is_refused_with_its_reason() {
     assert_eq!(
         (&*response.body, header(&response, "is-encrypted")),
         ("sealed", "true")
+    );
+}
+
+fn with_properties<T: ToString>(pairs: impl IntoIterator<Item = (T, T)>) -> Outgoing {
+    let mut message = Outgoing::new("x");
+    let pair = |(key, value): (T, T)| KeyValue {
+        key: key.to_string(),
+        value: value.to_string(),
+    };
+    message.metadata.properties = pairs.into_iter().map(pair).collect();
+    message
+}
+
+#[test]
+fn properties_keep_their_case_for_new_and_old_java_clients_and_forge_nothing() {
+    let broker = Broker::start();
+    broker.producer("t").send(with_properties([
+        ("myKey", "1"),
+        ("MYKEY", "2"),
+        ("v", "a\r\nForged: 1"),
+        ("k: 1\r\nForged", "3"),
+    ]));
+    let lines = |agent: &str| {
+        let head = broker.raw_head(
+            &path("t", "examinemessage"),
+            &format!("User-Agent: {agent}\r\n"),
+        );
+        assert!(!head.to_lowercase().contains("\nforged"), "{head}");
+        let lines = head
+            .lines()
+            .filter_map(|it| it.strip_prefix("X-Pulsar-PROPERTY"));
+        Vec::from_iter(lines.map(str::to_owned))
+    };
+    let all = r#": {"MYKEY":"2","k: 1\r\nForged":"3","myKey":"1","v":"a\r\nForged: 1"}"#;
+    assert_eq!(
+        lines("Pulsar-Java-v2.7.0"),
+        [all, "-MYKEY: 2", "-myKey: 1", "-v: a%0D%0AForged: 1"]
+    );
+    assert_eq!(lines("None"), [all]);
+}
+
+#[test]
+fn headers_stay_within_what_clients_take_or_the_entry_is_refused() {
+    let broker = Broker::start();
+    let mut producer = broker.producer("t");
+    for (count, size) in [(200, 1), (5, 1000)] {
+        producer.send(with_properties(
+            (0..count).map(|n| (n.to_string(), "v".repeat(size))),
+        ));
+        let head = broker.raw_head(&path("t", "examinemessage"), "");
+        assert!(head.contains("X-Pulsar-PROPERTY-0: v"), "{head}");
+        assert!(head.len() < 8192 && head.lines().count() <= 100, "{head}");
+    }
+    let mut message = Outgoing::new("x");
+    message.metadata.replicate_to = vec!["c".into(); 40_000];
+    assert!(
+        fetch(&broker, producer.send(message))
+            .expect(500)
+            .body
+            .contains("headers")
     );
 }
