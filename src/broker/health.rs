@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, Shared},
+    future::{BoxFuture, Shared, join_all},
 };
 
 use super::{Broker, BrokerError};
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
+const QUOTA_PATIENCE: Duration = Duration::from_secs(5);
 
 pub type Probe = Shared<BoxFuture<'static, Result<(), BrokerError>>>;
 
@@ -26,6 +27,14 @@ impl Broker {
         let late = format!("storage gave no answer in {} s", PATIENCE.as_secs());
         let outcome = tokio::time::timeout(PATIENCE, probe).await;
         outcome.unwrap_or(Err(BrokerError::Storage(late)))
+    }
+
+    /// Has every loaded topic do what its quotas call for.
+    pub async fn check_backlog_quotas(&self) {
+        let loaded = self.loaded();
+        let checks = join_all(loaded.iter().map(|(_, topic)| topic.upkeep()));
+        // A topic acts at once, but answers only when all is stored, which under load may be never.
+        let _ = tokio::time::timeout(QUOTA_PATIENCE, checks).await;
     }
 
     fn start_probe(&self) -> Probe {

@@ -55,7 +55,11 @@ pub fn run() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             let line = failure.to_string().replace(char::is_control, " ");
-            note(&format!("geminga: {line}"));
+            if logging::is_json() {
+                tracing::error!("{line}");
+            } else {
+                note(&format!("geminga: {line}"));
+            }
             ExitCode::FAILURE
         }
     }

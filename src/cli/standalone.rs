@@ -1,13 +1,13 @@
 //! `geminga standalone`: the process around a node. Settings, logs, limits and signals.
 
-use std::{env, path::PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, builder::RangedU64ValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Failure, logging, signals::StopSignals};
+use super::{Failure, config::SourceOptions, logging, signals::StopSignals};
 use crate::{
-    config::{Declaration, Sources, declarations},
+    config::{Declaration, Loaded, grouped},
     node::{MAX_BOOKIES, Standalone},
 };
 
@@ -17,36 +17,31 @@ const MAX_BLOCKING_THREADS: usize = 64;
 #[derive(Args)]
 pub struct Options {
     /// Bookies in this process; with 3, any one can be lost [default: as many as the data
-    /// directory has, or 1]
+    /// directory has; for a new one, managedLedgerDefaultEnsembleSize or 1]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=MAX_BOOKIES as u64))]
     bookies: Option<usize>,
-    /// Settings in Pulsar's format, such as its standalone.conf
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     /// Where messages and metadata are kept
     #[arg(long, value_name = "DIR", default_value = "./data")]
     data_dir: PathBuf,
-    /// One setting, which overrides the file and PULSAR_PREFIX_<key> variables; repeatable
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    sources: SourceOptions,
 }
 
 pub fn settings_help() -> String {
-    let describe = |declared: &Declaration| {
+    let describe = |(group, declared): (Option<&str>, &Declaration)| {
+        let heading = group.map_or(String::new(), |group| format!("\n\n{group}:"));
         let (key, default, help) = (declared.key, declared.default, declared.help.concat());
-        format!("\n  {key}={default}\n         {help}")
+        let live = if declared.is_live { " Live." } else { "" };
+        format!("{heading}\n  {key}={default}\n         {help}{live}")
     };
-    let settings: String = declarations().map(describe).collect();
-    format!("Settings, with their defaults:{settings}")
+    let settings: String = grouped().map(describe).collect();
+    format!("Settings, with their defaults. Live ones can also be changed over REST.{settings}")
 }
 
 pub fn run(options: &Options) -> Result<(), Failure> {
-    let sources = Sources {
-        file: options.config.as_deref(),
-        environment: env::vars_os().collect(),
-        overrides: &options.set,
-    };
-    let (config, warnings) = sources.load()?;
+    let Loaded {
+        config, warnings, ..
+    } = options.sources.load()?;
     logging::start(&config)?;
     raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -69,7 +64,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         );
         let failure = tokio::select! {
             () = signals.next() => None,
-            failure = running.node.failure() => Some(failure),
+            failure = running.node.end() => failure,
         };
         tracing::info!("shutting down");
         tokio::select! {

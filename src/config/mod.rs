@@ -1,16 +1,23 @@
 //! Settings, under Pulsar's and BookKeeper's own keys.
 
+mod given;
 mod listeners;
 mod load;
 pub mod policy_names;
 mod properties;
 #[cfg(test)]
 mod reference;
+mod rules;
 mod settings;
+#[cfg(test)]
+mod tests;
+mod unknown;
 mod unsupported;
 mod value;
 
+pub use given::{ConfigError, HIDDEN};
 pub use listeners::Scheme;
-pub use load::Sources;
-pub use settings::{Config, Declaration, declarations};
+pub use load::{Loaded, Sources};
+pub use properties::escape;
+pub use settings::{Config, Declaration, declaration, declarations, grouped};
 pub use value::{Digest, Provider, TopicType};

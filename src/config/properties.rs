@@ -51,6 +51,19 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
     Ok(properties)
 }
 
+/// Spells a value so that `parse` gives it back.
+pub fn escape(value: &str) -> String {
+    let mut text = String::new();
+    for c in value.chars() {
+        match c {
+            '\\' => text.push_str("\\\\"),
+            c if c.is_control() => text += &format!("\\u{:04x}", u32::from(c)),
+            c => text.push(c),
+        }
+    }
+    text
+}
+
 /// Files that were joined with `cat` can have a byte order mark on any line.
 fn trim_start(line: &str) -> &str {
     line.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}')

@@ -3,8 +3,8 @@
 use std::{env, fs, path::Path};
 
 use super::{
-    Config, Sources, declarations,
-    unsupported::{Off, UNSUPPORTED},
+    Config, Loaded, Sources, grouped,
+    unsupported::{OVERRIDDEN, Off, PULSAR_PACKAGE, UNSUPPORTED},
 };
 
 const REGENERATE: &str = "REGENERATE=1 cargo test --lib config::reference";
@@ -15,32 +15,40 @@ fn settings_file() -> String {
         "# Every setting of Geminga, at its default: geminga --config conf/standalone.conf\n\
                     # An empty value also means the default. See docs/configuration.md.\n"
             .to_owned();
-    for declared in declarations() {
+    for (group, declared) in grouped() {
+        text.extend(group.map(|group| format!("\n### {group}\n")));
         let (help, key, default) = (declared.help.concat(), declared.key, declared.default);
-        text += &format!("\n#{help}\n{key}={default}\n");
+        let live = if declared.is_live { " Live." } else { "" };
+        text += &format!("\n#{help}{live}\n{key}={default}\n");
     }
     text
 }
 
 fn tables() -> String {
-    let mut text = "\n## Settings\n\n| Key | Default | Meaning |\n|---|---|---|\n".to_owned();
-    for declared in declarations() {
+    let mut text = "\n## Settings\n".to_owned();
+    for (group, declared) in grouped() {
+        let head = "| Key | Default | Live | Meaning |\n|---|---|---|---|";
+        text.extend(group.map(|group| format!("\n### {group}\n\n{head}\n")));
+        let (key, default) = (declared.key, declared.default);
         let help = declared.help.concat().replace('|', "\\|");
-        text += &format!("| `{}` | {} |{help} |\n", declared.key, declared.default);
+        let live = if declared.is_live { "yes" } else { "" };
+        text += &format!("| `{key}` | {default} | {live} |{help} |\n");
+    }
+    text += "\n## Values that are overridden\n\n| Value | Instead |\n|---|---|\n";
+    for (key, value, instead) in OVERRIDDEN {
+        text += &format!("| `{key}={value}` | {instead} |\n");
     }
     text += "\n## Settings that stop start-up when turned on\n\n\
              | Not supported | Keys | Accepted values |\n|---|---|---|\n";
     for row in UNSUPPORTED {
         let off = match row.off {
-            Off::Empty => "empty".to_owned(),
-            Off::Is(value) => format!("empty, {value}"),
+            Off::Empty | Off::NoSecret => "empty".to_owned(),
+            Off::Among(values) => format!("empty, `{}`", values.join("`, `")),
             Off::NoLimit => "empty, 0 or less".to_owned(),
+            Off::BuiltIn => format!("empty, `{PULSAR_PACKAGE}*`"),
         };
-        text += &format!(
-            "| {} | `{}` | {off} |\n",
-            row.feature,
-            row.keys.join("`, `")
-        );
+        let (feature, keys) = (row.feature, row.keys.join("`, `"));
+        text += &format!("| {feature} | `{keys}` | {off} |\n");
     }
     text
 }
@@ -65,7 +73,9 @@ fn the_shipped_file_is_current_and_changes_nothing() {
         file: Some(&path),
         ..Sources::default()
     };
-    let (config, warnings) = sources.load().unwrap();
+    let Loaded {
+        config, warnings, ..
+    } = sources.load().unwrap();
     assert_eq!(format!("{config:?}"), format!("{:?}", Config::default()));
     assert_eq!(warnings, [""; 0]);
 }

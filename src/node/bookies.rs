@@ -49,7 +49,11 @@ impl Bookies {
         let is_known = |number: &usize| cookies.contains(&id_of(*number));
         let highest = (0..MAX_BOOKIES).rfind(|n| is_known(n) || found.contains_key(n));
         let present = highest.map_or(1, |highest| highest + 1);
-        let count = asked.unwrap_or(present);
+        // Pulsar's stock broker.conf keeps two copies, so a new directory gets the bookies for them.
+        let ensemble = config.ledgers.managed_ledger_default_ensemble_size;
+        let ensemble = ensemble.filter(|_| highest.is_none());
+        let usual = ensemble.map_or(present, |size| (size as usize).min(MAX_BOOKIES));
+        let count = asked.unwrap_or(usual);
         if count < present {
             let asked = count;
             return Err(NodeError::TooFewBookies { asked, present });

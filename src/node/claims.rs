@@ -101,25 +101,31 @@ impl Listeners {
         Ok(listeners)
     }
 
-    /// The plain ports. The TLS ones, which may have been asked for as 0 too, go into `config`.
+    /// Puts the ports that were asked for as 0 into `config`, and returns the plain ones.
     pub fn settle_ports(&self, config: &mut Config) -> Ports {
         let port = |wanted| {
             let first = self.bound.iter().find(|(scheme, _)| *scheme == wanted);
             first.map(|(_, address)| address.port())
         };
-        config.security.broker_service_port_tls = config
-            .security
-            .broker_service_port_tls
-            .and(port(Scheme::PulsarTls));
-        config.security.web_service_port_tls = config
-            .security
-            .web_service_port_tls
-            .and(port(Scheme::Https));
+        for scheme in Scheme::ALL {
+            if config.port(scheme) == Some(0) {
+                config.settle_port(scheme.port_key(), port(scheme), "a free port");
+            }
+        }
         Ports {
             broker: port(Scheme::Pulsar).unwrap_or_default(),
             web: port(Scheme::Http).unwrap_or_default(),
         }
     }
+}
+
+/// Reads the certificates, keys and passwords as a start would, and opens no port.
+pub fn check_files(config: &Config) -> Result<(), NodeError> {
+    Authenticator::load(config)?;
+    for port in wanted(config).iter().filter(|it| it.scheme.is_tls()) {
+        Tls::load(config, port.scheme)?;
+    }
+    Ok(())
 }
 
 fn wanted(config: &Config) -> Vec<Wanted<'_>> {

@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use self::{bookies::Bookies, claims::Listeners};
-pub use self::{bookies::MAX_BOOKIES, error::NodeError};
+pub use self::{bookies::MAX_BOOKIES, claims::check_files, error::NodeError};
 use crate::{
     admin::{self, Metrics},
     broker::Broker,
@@ -164,11 +164,15 @@ impl Node {
         self.bound.iter().map(url).collect()
     }
 
-    /// Resolves if a port is no longer served, so that the process ends rather than lingers deaf.
-    pub async fn failure(&mut self) -> NodeError {
-        match self.doors.join_next().await {
-            Some(Err(crash)) => crash.into(),
-            _ => NodeError::DoorClosed,
+    /// Resolves when an operator asks for a shutdown over REST. If a port is no longer served it
+    /// gives an error, so that the process ends rather than lingers deaf.
+    pub async fn end(&mut self) -> Option<NodeError> {
+        tokio::select! {
+            () = self.broker.asked_to_stop() => None,
+            ended = self.doors.join_next() => Some(match ended {
+                Some(Err(crash)) => crash.into(),
+                _ => NodeError::DoorClosed,
+            }),
         }
     }
 

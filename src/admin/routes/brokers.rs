@@ -1,32 +1,60 @@
-//! `/admin/v2/brokers`.
+//! `/admin/v2/brokers`, and `/status.html`.
+
+use std::path::Path;
 
 use axum::{Json, extract::State, http::StatusCode};
+use serde_json::{Map, Value, json};
+use tokio::task::spawn_blocking;
 
 use super::names;
 use crate::{
     admin::{
-        error::{Refusal, Reply},
-        extract::ClusterPath,
+        error::{DONE, Done, Refusal, Reply},
+        extract::{ClusterPath, Options, Segments},
         permission::Need,
         table::Routes,
     },
-    broker::Broker,
+    broker::{Broker, clusters::Assignment},
 };
 
 pub fn add(routes: &mut Routes) {
-    routes.at("/admin/v2/brokers").get(Need::SuperUser, list);
+    let at = |tail: &str| format!("/admin/v2/brokers{tail}");
+    let need = Need::SuperUser;
+    routes.at(at("")).get(need, list);
+    routes.at(at("/{cluster}")).get(need, list_in);
+    routes.at(at("/leaderBroker")).get(need, leader);
     routes
-        .at("/admin/v2/brokers/{cluster}")
-        .get(Need::SuperUser, list_in);
+        .at(at("/{cluster}/{broker}/ownedNamespaces"))
+        .get(need, owned);
+    routes.at(at("/health")).get(need, health);
     routes
-        .at("/admin/v2/brokers/health")
-        .get(Need::SuperUser, health);
+        .at(at("/backlog-quota-check"))
+        .get(need, check_quotas);
+    routes.at(at("/shutdown")).post(need, shut_down);
+    routes.at(at("/ready")).get(Need::AnyRole, ready);
     routes
-        .at("/admin/v2/brokers/ready")
-        .get(Need::AnyRole, ready);
-    routes
-        .at("/admin/v2/brokers/version")
+        .at(at("/version"))
         .get(Need::AnyRole, env!("CARGO_PKG_VERSION"));
+    // Kubernetes' probes send no credentials.
+    routes.at("/status.html").get(Need::Nothing, status);
+}
+
+async fn check_local(broker: &Broker, cluster: &str) -> Result<(), Refusal> {
+    broker.cluster(cluster).await?;
+    if cluster != broker.config().network.cluster_name {
+        return Err(Refusal::unsupported("asking another cluster's brokers"));
+    }
+    Ok(())
+}
+
+/// Older clients name a broker by either of its URLs.
+fn check_own(broker: &Broker, id: &str) -> Result<(), Refusal> {
+    let bare = |url| str::split_once(url, "://").map_or(url, |(_, rest)| rest);
+    if !broker.web_urls().any(|own| bare(own) == bare(id)) {
+        let reason = format!("broker {id} not found: this one is {}", broker.id());
+        return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
+    }
+    Ok(())
 }
 
 async fn list(State(broker): State<Broker>) -> Json<Vec<String>> {
@@ -35,17 +63,41 @@ async fn list(State(broker): State<Broker>) -> Json<Vec<String>> {
 
 async fn list_in(
     State(broker): State<Broker>,
-    ClusterPath(name): ClusterPath,
+    ClusterPath(cluster): ClusterPath,
 ) -> Reply<Vec<String>> {
-    broker.cluster(&name).await?;
-    if name != broker.config().network.cluster_name {
-        return Err(Refusal::unsupported("listing another cluster's brokers"));
-    }
+    check_local(&broker, &cluster).await?;
     Ok(names([broker.id()]))
 }
 
+async fn leader(State(broker): State<Broker>) -> Json<Value> {
+    Json(json!({ "brokerId": broker.id(), "serviceUrl": broker.web_urls().next() }))
+}
+
+async fn owned(
+    State(broker): State<Broker>,
+    ClusterPath(cluster): ClusterPath,
+    path: Segments,
+) -> Reply<Map<String, Value>> {
+    check_own(&broker, &path.text("{broker}")?)?;
+    check_local(&broker, &cluster).await?;
+    let owned = broker.owned_bundles().await?.into_iter();
+    let statuses = owned.map(|(bundle, assignment)| {
+        let status = json!({
+            "broker_assignment": assignment.unwrap_or(Assignment::Shared),
+            "is_controlled": assignment.is_some(),
+            "is_active": true,
+        });
+        (bundle, status)
+    });
+    Ok(Json(statuses.collect()))
+}
+
 /// The Go client accepts these two letters and nothing more.
-async fn health(State(broker): State<Broker>) -> Result<&'static str, Refusal> {
+async fn health(State(broker): State<Broker>, options: Options) -> Result<&'static str, Refusal> {
+    if let Some(id) = options.text("brokerId") {
+        check_own(&broker, id)?;
+    }
+    broker.check_running()?;
     broker.check_health().await.map_err(|error| {
         let reason = format!("the health check failed: {error}");
         Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
@@ -56,4 +108,32 @@ async fn health(State(broker): State<Broker>) -> Result<&'static str, Refusal> {
 async fn ready(State(broker): State<Broker>) -> Result<&'static str, Refusal> {
     broker.check_running()?;
     Ok("ok")
+}
+
+async fn check_quotas(State(broker): State<Broker>) -> Done {
+    broker.check_backlog_quotas().await;
+    DONE
+}
+
+/// The options pace the handover of bundles to other brokers, of which there are none.
+async fn shut_down(State(broker): State<Broker>, options: Options) -> Done {
+    options.number::<i32>("maxConcurrentUnloadPerSec")?;
+    options.flag("forcedTerminateTopic")?;
+    broker.ask_to_stop();
+    DONE
+}
+
+/// The reasons name no path, since anyone may ask.
+async fn status(State(broker): State<Broker>) -> Result<&'static str, Refusal> {
+    let out_of_service = |reason| Err(Refusal::new(StatusCode::NOT_FOUND, reason));
+    let Some(file) = broker.config().network.status_file_path.clone() else {
+        return out_of_service("statusFilePath is not set");
+    };
+    if broker.check_running().is_err() {
+        return out_of_service("the broker is shutting down");
+    }
+    match spawn_blocking(move || Path::new(&file).is_file()).await {
+        Ok(true) => Ok("OK"),
+        _ => out_of_service("there is no file at statusFilePath"),
+    }
 }

@@ -1,5 +1,67 @@
 //! The broker's settings, and those of them that change while it runs.
 
-use crate::admin::table::Routes;
+use std::collections::BTreeMap;
 
-pub fn add(_routes: &mut Routes) {}
+use axum::{Json, extract::State};
+use serde_json::{Value, json};
+
+use super::names;
+use crate::{
+    admin::{
+        error::{Refusal, Reply},
+        extract::Segments,
+        permission::Need,
+        table::Routes,
+    },
+    broker::Broker,
+    config::declarations,
+};
+
+const ROOT: &str = "/admin/v2/brokers/configuration";
+/// The folder `metadata` of the data directory.
+const METADATA_URL: &str = "sled:metadata";
+
+pub fn add(routes: &mut Routes) {
+    let need = Need::SuperUser;
+    routes.at(ROOT).get(need, live_keys);
+    routes.at(format!("{ROOT}/values")).get(need, stored);
+    routes.at(format!("{ROOT}/runtime")).get(need, in_force);
+    routes.at(format!("{ROOT}/{{key}}")).delete(need, change);
+    routes
+        .at(format!("{ROOT}/{{key}}/{{value}}"))
+        .post(need, change);
+    (routes.at("/admin/v2/brokers/internal-configuration")).get(need, internal);
+}
+
+async fn live_keys() -> Json<Vec<String>> {
+    names(declarations().filter(|it| it.is_live).map(|it| it.key))
+}
+
+async fn stored(State(broker): State<Broker>) -> Reply<BTreeMap<String, String>> {
+    Ok(Json(broker.stored_settings().await?))
+}
+
+async fn in_force(State(broker): State<Broker>) -> Json<BTreeMap<String, String>> {
+    let config = broker.config();
+    let pairs = declarations().map(|it| (it.key.to_owned(), config.text(it).to_owned()));
+    Json(pairs.collect())
+}
+
+/// Answers 200, which the Go client's tests compare.
+async fn change(State(broker): State<Broker>, path: Segments) -> Result<(), Refusal> {
+    let value = path.has("{value}").then(|| path.text("{value}"));
+    let (key, value) = (path.text("{key}")?, value.transpose()?);
+    Ok(broker.change_setting(key, value).await?)
+}
+
+/// Older clients read the same places under the names of ZooKeeper's days.
+async fn internal() -> Json<Value> {
+    Json(json!({
+        "metadataStoreUrl": METADATA_URL,
+        "zookeeperServers": METADATA_URL,
+        "configurationMetadataStoreUrl": METADATA_URL,
+        "configurationStoreServers": METADATA_URL,
+        "bookkeeperMetadataServiceUri": format!("metadata-store:{METADATA_URL}"),
+        "ledgersRootPath": "/ledgers",
+    }))
+}

@@ -8,6 +8,31 @@ pub struct Declaration {
     pub default: &'static str,
     pub help: &'static [&'static str],
     pub is_live: bool,
+    /// As the declaration spells it.
+    type_name: &'static str,
+}
+
+impl Declaration {
+    pub fn is_secret(&self) -> bool {
+        self.type_name.contains("Secret")
+    }
+
+    pub fn is_switch(&self) -> bool {
+        self.type_name == "bool"
+    }
+}
+
+/// Each setting, with its group's name if it is the first of it.
+pub fn grouped() -> impl Iterator<Item = (Option<&'static str>, &'static Declaration)> {
+    let mut last = "";
+    declarations().map(move |declared| {
+        let is_first = std::mem::replace(&mut last, declared.group) != declared.group;
+        (is_first.then_some(declared.group), declared)
+    })
+}
+
+pub fn declaration(key: &str) -> Option<&'static Declaration> {
+    declarations().find(|declared| declared.key == key)
 }
 
 macro_rules! settings {
@@ -28,6 +53,7 @@ macro_rules! settings {
             default: $default,
             help: &[$($help),+],
             is_live: settings!(@is $($live)?),
+            type_name: stringify!($type),
         },)*];
 
         impl Default for $name {
@@ -67,7 +93,10 @@ const MAX: u32 = i32::MAX as u32;
 macro_rules! groups {
     ($($group:ident: $type:ident,)*) => {
         #[derive(Clone, Debug, Default)]
-        pub struct Config { $(pub $group: $group::$type,)* }
+        pub struct Config {
+            $(pub $group: $group::$type,)*
+            pub(super) given: super::given::Record,
+        }
 
         pub fn declarations() -> impl Iterator<Item = &'static Declaration> {
             [$($group::DECLARATIONS),*].into_iter().flatten()

@@ -29,5 +29,7 @@ settings! {
     /// How long a client has to answer a ping when another one wants its producer name or Exclusive subscription.
     "connectionLivenessCheckTimeoutMillis" connection_liveness_check_timeout_millis: u32 = "5000", 1..=MAX;
     /// How long a shutdown may wait for writes and acknowledgements to become durable.
-    "brokerShutdownTimeoutMs" broker_shutdown_timeout_ms: u32 = "60000", 1..=MAX;
+    live "brokerShutdownTimeoutMs" broker_shutdown_timeout_ms: u32 = "60000", 1..=MAX;
+    /// /status.html answers 200 while this file exists, and otherwise 404.
+    "statusFilePath" status_file_path: Option<String> = "";
 }
