@@ -106,10 +106,7 @@ unsupported! {
     "the HAProxy protocol", FALSE => "haProxyProtocolEnabled" "webServiceHaProxyProtocolEnabled";
     "refusing unknown fields in requests", FALSE => "httpRequestsFailOnUnknownPropertiesEnabled";
     "this limit", Off::NoLimit =>
-        "maxSameAddressProducersPerTopic" "maxSameAddressConsumersPerTopic"
-        "maxUnackedMessagesPerBroker" "brokerPublisherThrottlingMaxMessageRate"
-        "brokerPublisherThrottlingMaxByteRate" "dispatchThrottlingRateInMsg"
-        "dispatchThrottlingRateInByte";
+        "maxUnackedMessagesPerBroker";
     "turning persistent topics off", TRUE => "enablePersistentTopics";
     "stricter rules for names", FALSE => "strictTopicNameEnabled" "strictlyVerifySubscriptionName";
     "leaving backlog quotas unchecked", TRUE => "backlogQuotaCheckEnabled";
