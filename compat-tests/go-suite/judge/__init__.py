@@ -1,1 +1,1 @@
-"""Runs the tests of the Go client's `pulsar` package, from its module, against a broker."""
+"""Runs the Go client's own messaging and admin tests, from its module, against a broker."""

@@ -8,12 +8,18 @@ from pathlib import Path
 from runner.commands import SUITE, Finished, RunnerError, execute, require
 
 NAME = "github.com/apache/pulsar-client-go"
+# Each package whose tests call a broker, by the prefix that its tests' names get here.
+PACKAGES = {"": "pulsar", "admin.": "pulsaradmin/pkg/admin"}
+
+
+def function_of(test: str) -> str:
+    return test.rpartition(".")[2]
 
 
 @dataclass(frozen=True)
 class Module:
     source: Path
-    # Holds the test program, and a writable mirror of the module: some tests create files.
+    # Holds the test programs, and a writable mirror of the module: some tests create files.
     workspace: Path
 
     @classmethod
@@ -24,16 +30,17 @@ class Module:
         require(["go", "mod", "download", NAME], SUITE / "go")
         listed = require(["go", "list", "-m", "-f={{.Dir}}", NAME], SUITE / "go")
         module = cls(Path(listed.splitlines()[-1]), workspace)
-        require(["go", "test", "-c", "-vet=off", "-o", module._program, "./pulsar"], module.source)
         (workspace / "integration-tests").symlink_to(module.fixtures)
-        (workspace / "pulsar").mkdir()
-        for entry in (module.source / "pulsar").iterdir():
-            (workspace / "pulsar" / entry.name).symlink_to(entry)
+        for prefix, package in PACKAGES.items():
+            build = ["go", "test", "-c", "-vet=off", "-o", str(module._program(prefix))]
+            require([*build, f"./{package}"], module.source)
+            (workspace / package).mkdir(parents=True)
+            for entry in (module.source / package).iterdir():
+                (workspace / package / entry.name).symlink_to(entry)
         return module
 
-    @property
-    def _program(self) -> Path:
-        return self.workspace / "pulsar.test"
+    def _program(self, prefix: str) -> Path:
+        return self.workspace / f"{prefix}test"
 
     @property
     def fixtures(self) -> Path:
@@ -55,9 +62,17 @@ class Module:
         return {**moved, "basicAuthConf": str(self.fixtures / "conf" / ".htpasswd")}
 
     def tests(self) -> list[str]:
-        return require([self._program, "-test.list=^Test"], self.workspace / "pulsar").split()
+        return [
+            prefix + function
+            for prefix, package in PACKAGES.items()
+            for function in require(
+                [self._program(prefix), "-test.list=^Test"], self.workspace / package
+            ).split()
+        ]
 
     def run(self, test: str, seconds: int) -> Finished:
         """A process for each test, so that a panic or a hang takes no other test with it."""
-        flags = ["-test.v", f"-test.run=^{test}$", f"-test.timeout={seconds}s"]
-        return execute([self._program, *flags], self.workspace / "pulsar")
+        function = function_of(test)
+        prefix = test.removesuffix(function)
+        flags = ["-test.v", f"-test.run=^{function}$", f"-test.timeout={seconds}s"]
+        return execute([self._program(prefix), *flags], self.workspace / PACKAGES[prefix])

@@ -17,6 +17,10 @@ class Verdicts(unittest.TestCase):
         self.assertEqual(verdict(0, "--- PASS: TestAB (1s)"), Verdict.FAILED)
         self.assertEqual(verdict(0, "no tests to run\nPASS"), Verdict.FAILED)
 
+    def test_a_test_of_another_package_goes_by_its_functions_name(self):
+        outcome = Outcome("admin.TestA", Finished(0, "--- PASS: TestA (1s)"), 0)
+        self.assertEqual(outcome.verdict(None), Verdict.PASSED)
+
     def test_only_a_listed_test_may_skip_and_it_may_not_fail(self):
         self.assertEqual(verdict(0, "--- SKIP: TestA (0s)"), Verdict.FAILED)
         self.assertEqual(verdict(0, "--- SKIP: TestA (0s)", "skips"), Verdict.EXCUSED)

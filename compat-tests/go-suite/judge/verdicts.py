@@ -8,6 +8,8 @@ from pathlib import Path
 
 from runner.commands import Finished, RunnerError
 
+from .module import function_of
+
 
 class Verdict(Enum):
     PASSED = "ok"
@@ -54,7 +56,8 @@ class Outcome:
         return Verdict.FAILED
 
     def _ended_with(self, word: str) -> bool:
-        return self.finished.status == 0 and f"--- {word}: {self.test} (" in self.finished.output
+        line = f"--- {word}: {function_of(self.test)} ("
+        return self.finished.status == 0 and line in self.finished.output
 
     def summary(self, log: Path) -> str:
         """The start of what went wrong, without the client's logging."""
