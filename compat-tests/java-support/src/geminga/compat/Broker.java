@@ -10,7 +10,9 @@ import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.util.Collection;
 import java.util.List;
+import java.util.Objects;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.stream.IntStream;
@@ -22,7 +24,10 @@ final class Broker {
   static final String WEB_URL = System.getenv("COMPAT_WEB_URL");
 
   /** Only a failing test waits this long. It covers the longest pause between reconnects. */
-  static final int PATIENCE_SECONDS = 90;
+  static final int PATIENCE_SECONDS = Integer.getInteger("patience", 90);
+
+  /** Tags a test of something that Apache Pulsar does otherwise. It is not run against Pulsar. */
+  static final String UNLIKE_PULSAR = "unlike-pulsar";
 
   private static final HttpClient WEB = HttpClient.newHttpClient();
   private static final ObjectMapper JSON = new ObjectMapper();
@@ -63,15 +68,34 @@ final class Broker {
     }
   }
 
+  /** Waits for a value. A failure shows the last one read. */
+  static void becomes(Object wanted, Callable<?> reading) throws Exception {
+    long start = System.nanoTime();
+    Object found = reading.call();
+    while (!Objects.equals(wanted, found) && System.nanoTime() - start < SECONDS.toNanos(PATIENCE_SECONDS)) {
+      Thread.sleep(10);
+      found = reading.call();
+    }
+    assertEquals(wanted, found);
+  }
+
   static List<String> numbered(int start, int stop) {
     return IntStream.range(start, stop).mapToObj(n -> "m" + n).toList();
   }
 
-  static List<String> sorted(List<String> texts) {
+  static List<String> sorted(Collection<String> texts) {
     return texts.stream().sorted().toList();
   }
 
-  private static JsonNode call(String method, String url, String body) throws Exception {
+  static JsonNode call(String method, String url, String body) throws Exception {
+    return JSON.readTree(send(method, url, body));
+  }
+
+  static String text(String path) throws Exception {
+    return send("GET", WEB_URL + path, "");
+  }
+
+  private static String send(String method, String url, String body) throws Exception {
     var request =
         HttpRequest.newBuilder(URI.create(url))
             .version(HttpClient.Version.HTTP_1_1)
@@ -79,6 +103,6 @@ final class Broker {
             .method(method, HttpRequest.BodyPublishers.ofString(body));
     var response = WEB.send(request.build(), HttpResponse.BodyHandlers.ofString());
     assertEquals(2, response.statusCode() / 100, () -> response + " " + response.body());
-    return JSON.readTree(response.body());
+    return response.body();
   }
 }
