@@ -59,6 +59,15 @@ func certificate(name string) pulsar.Authentication {
 	return pulsar.NewAuthenticationTLS(secrets+"/"+name+".pem", secrets+"/"+name+".key")
 }
 
+func oauth2(name string) pulsar.Authentication {
+	return pulsar.NewAuthenticationOAuth2(map[string]string{
+		"type":       "client_credentials",
+		"issuerUrl":  os.Getenv("COMPAT_ISSUER_URL"),
+		"audience":   "broker",
+		"privateKey": secrets + "/" + name + ".json",
+	})
+}
+
 func (s *scenario) basic(password string) pulsar.Authentication {
 	authentication, err := pulsar.NewAuthenticationBasic("basic-user", password)
 	s.NoError(err)
@@ -83,6 +92,12 @@ func TestSecureTokenAcrossSigkill(t *testing.T) {
 	s.eventually("the revocation", func() bool { return s.refusesProducer(denied, plainProducer) })
 	s.policy(http.MethodPost, "permissions/token-user", `["produce"]`)
 	s.isTurnedAway(pulsar.NewAuthenticationToken(s.secret("forged.token")))
+}
+
+func TestSecureOauth2(t *testing.T) {
+	s := beginSecure(t)
+	s.getsOnlyWhatIsGranted("oauth2-user", oauth2("oauth2"))
+	s.isTurnedAway(oauth2("oauth2-stray"))
 }
 
 func TestSecureBasic(t *testing.T) {

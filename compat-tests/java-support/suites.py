@@ -2,9 +2,9 @@
 
 import argparse
 import os
+import re
 import shutil
 import signal
-import sys
 import tempfile
 import textwrap
 from collections.abc import Iterator
@@ -12,34 +12,37 @@ from pathlib import Path
 
 from runner.broker import Geminga, Pulsar
 from runner.catalog import Result
-from runner.commands import CACHE, MAVEN, ROOT, SUITE, RunnerError, execute, require
+from runner.commands import CACHE, MAVEN, SUITE, RunnerError, execute, require
 from runner.control import control
+from runner.entry import BrokerOptions, add_broker_options, run_and_exit
 from runner.languages import read_junit
 
-SUITES = ("kafka", "old-java")
+# Each suite, and the settings that its broker needs.
+SUITES: dict[str, dict[str, str]] = {
+    "kafka": {},
+    "old-java": {},
+    "admin": {
+        "transactionCoordinatorEnabled": "true",
+        "forceDeleteNamespaceAllowed": "true",
+        "forceDeleteTenantAllowed": "true",
+    },
+    "old-admin": {},
+}
+TEST = re.compile(r"@(?:Parameterized)?Test\b")
 
 
-class Options(argparse.Namespace):
+class Options(BrokerOptions):
     suite: list[str]
     test: str | None
-    broker: str
-    binary: Path
     prepare: bool
 
 
 def parse_options() -> Options:
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
     parser = argparse.ArgumentParser(prog="scripts/java-suites", description=__doc__)
     add = parser.add_argument
     add("-s", "--suite", action="append", default=[], choices=SUITES, help="repeatable")
     add("-t", "--test", help="a class or Class#method, as Maven's -Dtest takes it")
-    add("--broker", choices=("geminga", "pulsar"), default="geminga", help="default: geminga")
-    add(
-        "--binary",
-        type=Path,
-        default=os.environ.get("GEMINGA_BINARY") or target / "debug" / "geminga",
-        help="default: $GEMINGA_BINARY, else cargo's debug build",
-    )
+    add_broker_options(parser)
     add("--prepare", action="store_true", help="only fetch the clients and build the tests")
     return parser.parse_args(namespace=Options())
 
@@ -50,12 +53,14 @@ def prepare(suite: str) -> None:
 
 def run(suite: str, options: Options, folder: Path) -> Iterator[Result]:
     if options.broker == "pulsar":
-        broker: Geminga | Pulsar = Pulsar(folder, 1, {})
+        broker: Geminga | Pulsar = Pulsar(folder, 1, SUITES[suite])
     else:
-        broker = Geminga(options.binary, folder, 1, {})
+        broker = Geminga(options.binary, folder, 1, SUITES[suite])
     broker.log = CACHE / f"broker-{suite}.log"
     broker.log.unlink(missing_ok=True)
     command = [*MAVEN, "surefire:test", f"-Dreports={folder}"]
+    if options.broker == "pulsar":
+        command.append("-DexcludedGroups=unlike-pulsar")
     if options.test:
         command.append(f"-Dtest={options.test}")
     try:
@@ -87,18 +92,14 @@ def results_of(suite: str, options: Options) -> Iterator[Result]:
 
 def main() -> int:
     options = parse_options()
-    # Unwind on these too, so that no broker is left behind.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    CACHE.mkdir(exist_ok=True)
     suites = list(dict.fromkeys(options.suite or SUITES))
     if missing := [tool for tool in ("java", "javac", "mvn") if shutil.which(tool) is None]:
         why = f"not on PATH: {', '.join(missing)}"
         if options.prepare or os.environ.get("CI") == "true":
             raise RunnerError(why)
         files = [file for suite in suites for file in (SUITE / suite).rglob("*Test.java")]
-        count = sum(file.read_text(encoding="utf-8").count("@Test") for file in files)
-        print(f"!!!!!! SKIPPED all {count} tests of {' and '.join(suites)}: {why} !!!!!!")
+        count = sum(len(TEST.findall(file.read_text(encoding="utf-8"))) for file in files)
+        print(f"!!!!!! SKIPPED all {count} tests of {', '.join(suites)}: {why} !!!!!!")
         print(f"0 passed, 0 failed, {count} skipped")
         return 0
     if options.prepare:
@@ -120,9 +121,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except RunnerError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    run_and_exit(main)

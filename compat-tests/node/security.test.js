@@ -15,6 +15,14 @@ function token(name) {
   return new Pulsar.AuthenticationToken({ token: secret(`${name}.token`) });
 }
 
+function oauth2(name) {
+  return new Pulsar.AuthenticationOauth2({
+    type: 'client_credentials',
+    issuer_url: process.env.COMPAT_ISSUER_URL,
+    private_key: secretPath(`${name}.json`),
+  });
+}
+
 function basic(password) {
   return new Pulsar.AuthenticationBasic({ username: 'basic-user', password });
 }
@@ -56,6 +64,11 @@ scenario('secure_token_across_sigkill', async (s) => {
   await eventually('the revocation', () => refused(DENIED, s.producer()));
   await s.policy('POST', 'permissions/token-user', ['produce']);
   await isTurnedAway(s, token('forged'));
+});
+
+scenario('secure_oauth2', async (s) => {
+  await getsOnlyWhatIsGranted(s, 'oauth2-user', oauth2('oauth2'));
+  await isTurnedAway(s, oauth2('oauth2-stray'));
 });
 
 scenario('secure_basic', async (s) => {

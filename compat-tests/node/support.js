@@ -7,7 +7,7 @@ import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Pulsar from 'pulsar-client';
 
-const { COMPAT_SERVICE_URL, COMPAT_WEB_URL, COMPAT_CONTROL_URL, COMPAT_ONLY } = process.env;
+const { COMPAT_SERVICE_URL, COMPAT_WEB_URL, COMPAT_CONTROL_URL, COMPAT_ONLY, COMPAT_SKIP } = process.env;
 const { COMPAT_SECURE_SERVICE_URL, COMPAT_SECURE_WEB_URL, COMPAT_SECRETS } = process.env;
 
 // Only a failing test waits this long. It covers the clients' longest pause between reconnects.
@@ -21,6 +21,7 @@ export const END = 'end';
 /** Declares a test, which is handed a client and a topic that no other test uses. */
 export function scenario(name, body) {
   if (COMPAT_ONLY && !COMPAT_ONLY.split(' ').includes(name)) return;
+  if (COMPAT_SKIP?.split(' ').includes(name)) return;
   test(name, { timeout: TEST_LIMIT_MS }, (t) => {
     const s = new Scenario(name);
     t.after(() => Promise.all(s.clients.map((client) => client.close())));

@@ -42,6 +42,27 @@ scenario('pattern_subscription', async (s) => {
   assert.deepEqual(await s.admin('GET', 'subscriptions'), []);
 });
 
+scenario('pattern_finds_new_topics', async (s) => {
+  await s.ownNamespace();
+  await publish(await s.producer(), ['m0']);
+  const consumer = await s.subscribe({ topic: undefined, topicsPattern: `${s.topic}.*` });
+  await expect(consumer, ['m0']);
+  s.topic += '-new';
+  await expectOnly(consumer, await s.producer(), []);
+});
+
+scenario('partitions_added', async (s) => {
+  await s.partition(2);
+  const consumer = await s.subscribe();
+  const producer = await s.producer({ messageRoutingMode: 'RoundRobinDistribution' });
+  await s.admin('POST', 'partitions', 4);
+  const seen = new Set();
+  await eventually('messages by way of 4 partitions', async () => {
+    const [message] = await expectOnly(consumer, producer, []);
+    return seen.add(message.getTopicName()).size === 4;
+  });
+});
+
 scenario('unload_under_load', async (s) => {
   const consumer = await s.subscribe({ receiverQueueSize: 10 });
   const producer = await s.producer();

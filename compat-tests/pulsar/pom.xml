@@ -30,6 +30,11 @@
       <artifactId>pulsar-broker</artifactId>
       <version>${pulsar.version}</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.pulsar</groupId>
+      <artifactId>pulsar-broker-auth-oidc</artifactId>
+      <version>${pulsar.version}</version>
+    </dependency>
   </dependencies>
 
   <build>

@@ -10,6 +10,8 @@ from support import Scenario  # noqa: E402
 def pytest_collection_modifyitems(items):
     if only := os.environ.get("COMPAT_ONLY", "").split():
         items[:] = [item for item in items if item.name.removeprefix("test_") in only]
+    skip = os.environ.get("COMPAT_SKIP", "").split()
+    items[:] = [item for item in items if item.name.removeprefix("test_") not in skip]
 
 
 @pytest.fixture

@@ -1,3 +1,6 @@
+import json
+import os
+
 import pulsar
 import pytest
 
@@ -12,6 +15,11 @@ def certificate(name):
 
 def token(name):
     return pulsar.AuthenticationToken((SECRETS / f"{name}.token").read_text())
+
+
+def oauth2(name):
+    key_file, issuer = str(SECRETS / f"{name}.json"), os.environ["COMPAT_ISSUER_URL"]
+    return pulsar.AuthenticationOauth2(json.dumps({"issuer_url": issuer, "private_key": key_file}))
 
 
 def gets_only_what_is_granted(s, role, authentication):
@@ -51,6 +59,11 @@ def test_secure_token_across_sigkill(s):
     eventually("the revocation", lambda: refused(DENIED, s.producer))
     s.policy("POST", "permissions/token-user", ["produce"])
     is_turned_away(s, token("forged"))
+
+
+def test_secure_oauth2(s):
+    gets_only_what_is_granted(s, "oauth2-user", oauth2("oauth2"))
+    is_turned_away(s, oauth2("oauth2-stray"))
 
 
 def test_secure_basic(s):

@@ -45,21 +45,45 @@ def test_terminated_across_sigkill(s):
         s.producer()
 
 
+def subscribe_to_pattern(s):
+    pattern = re.compile(f"{s.topic}.*")
+    return s.client.subscribe(
+        pattern, SUBSCRIPTION, initial_position=pulsar.InitialPosition.Earliest
+    )
+
+
 def test_pattern_subscription(s):
     s.own_namespace()
     matching, other = [*s.partition(2), f"{s.topic}-plain"], f"persistent://{s.namespace}/other"
     for index, topic in enumerate([other, *matching]):
         publish(s.producer(topic), [f"m{index}"])
-    pattern = re.compile(f"{s.topic}.*")
-    consumer = s.client.subscribe(
-        pattern, SUBSCRIPTION, initial_position=pulsar.InitialPosition.Earliest
-    )
-    messages = receive(consumer, 3)
+    messages = receive(subscribe_to_pattern(s), 3)
     assert {m.topic_name(): m.data().decode() for m in messages} == dict(
         zip(matching, numbered(1, 4), strict=True)
     )
     s.topic = other
     assert s.admin("GET", "subscriptions") == []
+
+
+def test_pattern_finds_new_topics(s):
+    s.own_namespace()
+    publish(s.producer(), ["m0"])
+    consumer = subscribe_to_pattern(s)
+    expect(consumer, ["m0"])
+    s.topic += "-new"
+    expect_only(consumer, s.producer(), [])
+
+
+def test_partitions_added(s):
+    s.partition(2)
+    consumer, producer, seen = s.subscribe(), s.producer(), set()
+    s.admin("POST", "partitions", 4)
+
+    def all_are_used():
+        seen.add(expect_only(consumer, producer, [])[0].topic_name())
+        return len(seen) == 4
+
+    eventually("messages by way of 4 partitions", all_are_used)
 
 
 def test_unload_under_load(s):

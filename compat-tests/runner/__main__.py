@@ -3,7 +3,6 @@
 import argparse
 import os
 import signal
-import sys
 import tempfile
 import textwrap
 import time
@@ -16,9 +15,11 @@ from pathlib import Path
 from . import credentials, table
 from .broker import HOST, Broker, Geminga, Pulsar
 from .catalog import Catalog, judge
-from .commands import CACHE, ROOT, SUITE, RunnerError
+from .commands import CACHE, SUITE, RunnerError
 from .control import control
-from .languages import LANGUAGES, PARTIES, Language, MissingToolError
+from .entry import BrokerOptions, add_broker_options, run_and_exit
+from .issuer import issuer
+from .languages import LANGUAGES, PARTIES, Choice, Language, MissingToolError
 from .relay import relay
 
 LOG_LINES = 200
@@ -27,13 +28,12 @@ SETTINGS = {"transactionCoordinatorEnabled": "true", "retentionCheckIntervalInSe
 SECURE = "secure_"
 
 
-class Options(argparse.Namespace):
+class Options(BrokerOptions):
     language: list[str]
     scenario: list[str]
-    broker: str
-    binary: Path
     bookies: int
     set: list[tuple[str, str]]
+    slow: bool
     prepare: bool
     serve: bool
     write_docs: bool
@@ -44,6 +44,7 @@ class Tally:
     passed: int = 0
     failed: int = 0
     skipped: int = 0
+    slow: int = 0
 
     def fail(self, what: str, why: str) -> None:
         self.failed += 1
@@ -58,22 +59,16 @@ def setting(text: str) -> tuple[str, str]:
 
 
 def parse_options() -> Options:
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
     parser = argparse.ArgumentParser(
         prog="scripts/compat", description="Runs the official Pulsar clients against a broker."
     )
     add = parser.add_argument
     add("-l", "--language", action="append", default=[], choices=LANGUAGES, help="repeatable")
     add("-s", "--scenario", action="append", default=[], help="a name or a glob; repeatable")
-    add("--broker", choices=("geminga", "pulsar"), default="geminga", help="default: geminga")
-    add(
-        "--binary",
-        type=Path,
-        default=os.environ.get("GEMINGA_BINARY") or target / "debug" / "geminga",
-        help="default: $GEMINGA_BINARY, else cargo's debug build",
-    )
+    add_broker_options(parser)
     add("--bookies", type=int, default=1, metavar="N", help="default: 1")
     add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="repeatable")
+    add("--slow", action="store_true", help="also run the scenarios of slow.txt")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--prepare", action="store_true", help="only fetch the clients and build the tests")
     mode("--serve", action="store_true", help="only run the brokers, until interrupted")
@@ -122,8 +117,9 @@ def running_brokers(
             start(broker, "COMPAT")
             env |= {"COMPAT_SERVICE_URL": broker.service_url, "COMPAT_KILLS": str(broker.kills)}
         if any(scenario.startswith(SECURE) for scenario in scenarios):
+            env["COMPAT_ISSUER_URL"] = stack.enter_context(issuer(secrets))
             broker = stack.enter_context(new_broker(options, f"{name}-secure"))
-            broker.default(credentials.secure_settings(secrets))
+            broker.default(credentials.secure_settings(secrets, env["COMPAT_ISSUER_URL"]))
             broker.default({"brokerServicePortTls": str(broker.tls_port)})
             broker.administer_with((secrets / "admin.token").read_text(encoding="utf-8"))
             start(broker, "COMPAT_SECURE")
@@ -147,13 +143,13 @@ def print_logs(name: str) -> None:
 
 
 def run_scenarios(
-    language: Language, owed: Sequence[str], options: Options, tally: Tally, *, filtered: bool
+    language: Language, owed: Sequence[str], choice: Choice, options: Options, tally: Tally
 ) -> None:
     with (
         running_brokers(options, language.name, owed) as (brokers, env),
         tempfile.TemporaryDirectory() as scratch,
     ):
-        run = language.run(owed if filtered else [], env, Path(scratch))
+        run = language.run(choice, env, Path(scratch))
         verdicts = judge(owed, run.results)
         for verdict in verdicts:
             if verdict.failure is None:
@@ -172,13 +168,17 @@ def run_scenarios(
 def run_language(language: Language, catalog: Catalog, options: Options, tally: Tally) -> None:
     print(f"== {language.name}")
     chosen = catalog.select(options.scenario)
-    owed = []
+    owed, slow = [], []
     for name in chosen:
         parties = language.name, options.broker, f"{language.name}-on-{options.broker}"
         if reason := catalog.excuse(name, *parties):
             print(f"n/a    {language.name} {name}: {reason}")
+        elif (name, language.name) in catalog.slow and not (options.slow or options.scenario):
+            print(f"slow   {language.name} {name}: runs with --slow")
+            slow.append(name)
         else:
             owed.append(name)
+    tally.slow += len(slow)
     if not owed:
         return
     failed_before, started = tally.failed, time.monotonic()
@@ -188,7 +188,7 @@ def run_language(language: Language, catalog: Catalog, options: Options, tally: 
         language.prepare()
         # A plain run is unfiltered, so that it finds tests that the list lacks.
         filtered = bool(options.scenario) or options.broker == "pulsar"
-        run_scenarios(language, owed, options, tally, filtered=filtered)
+        run_scenarios(language, owed, Choice(owed if filtered else [], slow), options, tally)
     except MissingToolError as error:
         if os.environ.get("CI") == "true":
             tally.fail(language.name, f"{error}; under CI=true nothing may be skipped")
@@ -216,10 +216,6 @@ def serve(options: Options, scenarios: Sequence[str]) -> None:
 
 def main() -> int:
     options = parse_options()
-    # Unwind on these too, so that no broker is left behind.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    CACHE.mkdir(exist_ok=True)
     languages = [LANGUAGES[name] for name in dict.fromkeys(options.language or LANGUAGES)]
     catalog = Catalog.load(SUITE, PARTIES)
     if options.write_docs:
@@ -238,14 +234,11 @@ def main() -> int:
         run_language(language, catalog, options, tally)
     if tally.passed + tally.failed == 0:
         print("No scenario ran.")
+    if tally.slow:
+        print(f"{tally.slow} slow scenarios were left out.")
     print(f"{tally.passed} passed, {tally.failed} failed, {tally.skipped} skipped")
     return 0 if tally.passed and not tally.failed else 1
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except RunnerError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    run_and_exit(main)

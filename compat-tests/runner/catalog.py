@@ -25,6 +25,8 @@ class Catalog:
     features: dict[str, list[str]]
     # (scenario, language or broker) to the reason.
     exceptions: dict[tuple[str, str], str]
+    # The same for the scenarios that a plain run leaves out.
+    slow: dict[tuple[str, str], str]
 
     @property
     def scenarios(self) -> list[str]:
@@ -41,22 +43,13 @@ class Catalog:
                 raise RunnerError(f"scenarios.txt lists {line} under no [feature]")
             else:
                 section.append(line)
-        scenarios = cls(features, {}).scenarios
+        scenarios = cls(features, {}, {}).scenarios
         keys = [_key(name) for name in scenarios]
         for name in scenarios:
             if keys.count(_key(name)) > 1:
                 raise RunnerError(f"scenarios.txt lists {name} twice")
-        exceptions = {}
-        for line in _lines(folder / "exceptions.txt"):
-            match [field.strip() for field in line.split("|")]:
-                case [name, who, why] if name in scenarios and who and why:
-                    for party in who.split():
-                        if party not in parties:
-                            raise RunnerError(f"exceptions.txt: {party} is unknown: {line}")
-                        exceptions[name, party] = why
-                case _:
-                    raise RunnerError(f"exceptions.txt: not a known `scenario | who | why`: {line}")
-        return cls(features, exceptions)
+        exceptions = _reasons(folder / "exceptions.txt", scenarios, parties)
+        return cls(features, exceptions, _reasons(folder / "slow.txt", scenarios, parties))
 
     def select(self, patterns: Sequence[str]) -> list[str]:
         """The scenarios that match any pattern, or all when there is none."""
@@ -84,6 +77,22 @@ def judge(owed: Sequence[str], results: Sequence[Result]) -> list[Result]:
     stray = "This test is not in scenarios.txt, or exceptions.txt says that it cannot exist."
     verdicts += [Result(r.name, r.failure or stray) for r in results if _key(r.name) not in keys]
     return verdicts
+
+
+def _reasons(
+    path: Path, scenarios: Collection[str], parties: Collection[str]
+) -> dict[tuple[str, str], str]:
+    reasons = {}
+    for line in _lines(path):
+        match [field.strip() for field in line.split("|")]:
+            case [name, who, why] if name in scenarios and who and why:
+                for party in who.split():
+                    if party not in parties:
+                        raise RunnerError(f"{path.name}: {party} is unknown: {line}")
+                    reasons[name, party] = why
+            case _:
+                raise RunnerError(f"{path.name}: not a known `scenario | who | why`: {line}")
+    return reasons
 
 
 def _key(name: str) -> str:

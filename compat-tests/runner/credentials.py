@@ -4,11 +4,13 @@ import base64
 import hmac
 import json
 import secrets
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .commands import require
 
 ADMIN_ROLE = "admin"
+AUDIENCE = "broker"
 
 
 def generate(folder: Path) -> None:
@@ -37,14 +39,19 @@ def generate(folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def secure_settings(folder: Path) -> dict[str, str]:
-    provider = "org.apache.pulsar.broker.authentication.AuthenticationProvider"
+def secure_settings(folder: Path, issuer_url: str) -> dict[str, str]:
+    package = "org.apache.pulsar.broker.authentication"
+    providers = [f"{package}.AuthenticationProvider{way}" for way in ("Token", "Tls", "Basic")]
+    providers.append(f"{package}.oidc.AuthenticationProviderOpenID")
     return {
         "tlsCertificateFilePath": str(folder / "broker.pem"),
         "tlsKeyFilePath": str(folder / "broker.key"),
         "tlsTrustCertsFilePath": str(folder / "ca.pem"),
         "authenticationEnabled": "true",
-        "authenticationProviders": ",".join(provider + way for way in ("Token", "Tls", "Basic")),
+        "authenticationProviders": ",".join(providers),
+        "openIDAllowedTokenIssuers": issuer_url,
+        "openIDAllowedAudiences": AUDIENCE,
+        "openIDRequireIssuersUseHttps": "false",
         "tokenSecretKey": (folder / "token.key").as_uri(),
         "basicAuthConf": str(folder / "htpasswd"),
         "anonymousUserRole": "anonymous",
@@ -64,10 +71,15 @@ def _certificate(folder: Path, name: str, role: str, issuer: str | None, *extens
 
 
 def _token(key: bytes, role: str) -> str:
-    def encode(data: bytes) -> str:
-        return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+    return jwt({"alg": "HS256"}, {"sub": role}, lambda data: hmac.digest(key, data, "sha256"))
 
-    signed = ".".join(
-        encode(json.dumps(part).encode()) for part in ({"alg": "HS256"}, {"sub": role})
-    )
-    return f"{signed}.{encode(hmac.digest(key, signed.encode(), 'sha256'))}"
+
+def jwt(
+    header: Mapping[str, object], claims: Mapping[str, object], sign: Callable[[bytes], bytes]
+) -> str:
+    signed = ".".join(base64url(json.dumps(part).encode()) for part in (header, claims))
+    return f"{signed}.{base64url(sign(signed.encode()))}"
+
+
+def base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -24,6 +24,18 @@ class MissingToolError(RunnerError):
 
 
 @dataclass(frozen=True)
+class Choice:
+    """The scenarios in `only`, or if that is empty, every test that there is but those in `skip`."""
+
+    only: Sequence[str]
+    skip: Sequence[str]
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"COMPAT_ONLY": " ".join(self.only), "COMPAT_SKIP": " ".join(self.skip)}
+
+
+@dataclass(frozen=True)
 class Run:
     finished: Finished
     results: list[Result]
@@ -41,8 +53,8 @@ class Language(ABC):
         """Fetches and builds what the tests need. Quick when there is nothing to do."""
 
     @abstractmethod
-    def run(self, only: Sequence[str], env: Mapping[str, str], scratch: Path) -> Run:
-        """Runs the named scenarios, or every test that there is when `only` is empty."""
+    def run(self, choice: Choice, env: Mapping[str, str], scratch: Path) -> Run:
+        """Runs the chosen tests against the brokers that `env` names."""
 
 
 class Java(Language):
@@ -52,11 +64,11 @@ class Java(Language):
         _need("java", "javac", "mvn")
         require([*MAVEN, "test-compile"], self.folder)
 
-    def run(self, only: Sequence[str], env: Mapping[str, str], scratch: Path) -> Run:
+    def run(self, choice: Choice, env: Mapping[str, str], scratch: Path) -> Run:
         command = [*MAVEN, "surefire:test", f"-Dreports={scratch}"]
-        if only:
-            methods = (name[0] + _camel(name)[1:] for name in only)
-            command.append(f"-Dtest=*Test#{'+'.join(methods)}")
+        if names := choice.only or choice.skip:
+            methods = "+".join(name[0] + _camel(name)[1:] for name in names)
+            command.append(f"-Dtest={'' if choice.only else '*Test,!'}*Test#{methods}")
         return Run(execute(command, self.folder, env), read_junit(scratch.glob("TEST-*.xml")))
 
 
@@ -67,10 +79,11 @@ class Go(Language):
         _need("go")
         require(["go", "test", "-run=^$", "."], self.folder)
 
-    def run(self, only: Sequence[str], env: Mapping[str, str], scratch: Path) -> Run:
+    def run(self, choice: Choice, env: Mapping[str, str], scratch: Path) -> Run:
         command = ["go", "test", "-json", "-count=1", "-timeout=25m", "."]
-        if only:
-            command.append(f"-run=^Test({'|'.join(map(_camel, only))})$")
+        if names := choice.only or choice.skip:
+            flag = "-run" if choice.only else "-skip"
+            command.append(f"{flag}=^Test({'|'.join(map(_camel, names))})$")
         finished = execute(command, self.folder, env)
         printed: defaultdict[str, str] = defaultdict(str)
         results = []
@@ -134,13 +147,13 @@ class Node(Language):
         built_here = (self._client / "build").is_dir()
         return {"LD_PRELOAD": str(runtime)} if built_here and runtime.exists() else {}
 
-    def run(self, only: Sequence[str], env: Mapping[str, str], scratch: Path) -> Run:
+    def run(self, choice: Choice, env: Mapping[str, str], scratch: Path) -> Run:
         report = scratch / "junit.xml"
         command = ["node", "--test", "--test-concurrency=1"]
         command += ["--test-reporter=junit", f"--test-reporter-destination={report}"]
         command += ["--test-reporter=spec", "--test-reporter-destination=stdout"]
         command += sorted(path.name for path in self.folder.glob("*.test.js"))
-        env = {**env, **self._runtime_env(), "COMPAT_ONLY": " ".join(only)}
+        env = {**env, **self._runtime_env(), **choice.env}
         finished = execute(command, self.folder, env)
         # A file with no chosen scenario is itself reported as a test that passed.
         results = read_junit(scratch.glob(report.name))
@@ -161,10 +174,10 @@ class Python(Language):
                 install = ["-m", "pip", "install", "--quiet", "--requirement", str(requirements)]
                 require([self.venv / "bin" / "python", *install], self.folder)
 
-    def run(self, only: Sequence[str], env: Mapping[str, str], scratch: Path) -> Run:
+    def run(self, choice: Choice, env: Mapping[str, str], scratch: Path) -> Run:
         report = scratch / "junit.xml"
         command = [str(self.venv / "bin" / "python"), "-m", "pytest", f"--junitxml={report}"]
-        finished = execute(command, self.folder, {**env, "COMPAT_ONLY": " ".join(only)})
+        finished = execute(command, self.folder, {**env, **choice.env})
         return Run(finished, read_junit(scratch.glob(report.name)))
 
 

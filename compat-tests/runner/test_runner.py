@@ -23,6 +23,7 @@ class RunnerTest(unittest.TestCase):
     def catalog(self, scenarios, exceptions):
         (self.folder / "scenarios.txt").write_text("[Feature]\n" + scenarios)
         (self.folder / "exceptions.txt").write_text(exceptions)
+        (self.folder / "slow.txt").write_text("")
         return Catalog.load(self.folder, ["go", "node"])
 
     def test_each_languages_spelling_matches(self):

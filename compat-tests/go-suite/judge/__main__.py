@@ -2,11 +2,9 @@
 
 import argparse
 import multiprocessing
-import os
 import re
 import shutil
 import signal
-import sys
 import tempfile
 import textwrap
 import time
@@ -15,10 +13,10 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from types import FrameType
 
 from runner.broker import Broker
-from runner.commands import CACHE, ROOT, SUITE, Finished, RunnerError
+from runner.commands import CACHE, SUITE, Finished, RunnerError
+from runner.entry import BrokerOptions, add_broker_options, run_and_exit
 
 from .brokers import SuiteGeminga, SuitePulsar, set_up
 from .isolation import enter_private_network
@@ -26,10 +24,8 @@ from .module import Module
 from .verdicts import Outcome, Verdict, parse_exceptions
 
 
-class Options(argparse.Namespace):
+class Options(BrokerOptions):
     run: re.Pattern[str]
-    binary: Path
-    broker: str
     shards: int
     one_broker: bool
     timeout: int
@@ -50,19 +46,12 @@ def positive(text: str) -> int:
 
 
 def parse_options() -> Options:
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
     parser = argparse.ArgumentParser(
         prog="scripts/go-suite", description="Runs the Go client's own tests against a broker."
     )
     add = parser.add_argument
     add("-run", "--run", type=pattern, default="", metavar="REGEX", help="only these tests")
-    add(
-        "--binary",
-        type=Path,
-        default=os.environ.get("GEMINGA_BINARY") or target / "debug" / "geminga",
-        help="default: $GEMINGA_BINARY, else cargo's debug build",
-    )
-    add("--broker", choices=("geminga", "pulsar"), default="geminga", help="default: geminga")
+    add_broker_options(parser)
     add("--shards", type=positive, default=8, metavar="N", help="tests at once; default: 8")
     add("--one-broker", action="store_true", help="in order, on one broker; always so for Pulsar")
     add("--timeout", type=positive, default=300, metavar="SECONDS", help="per test; default: 300")
@@ -117,13 +106,6 @@ def run_alone(module: Module, options: Options, test: str) -> Outcome:
     return outcome
 
 
-def leave(number: int, _frame: FrameType | None) -> None:
-    """Unwinds, undisturbed by a second signal, so that no broker is left behind."""
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.SIG_IGN)
-    sys.exit(128 + number)
-
-
 def run_all(
     module: Module, options: Options, tests: Sequence[str]
 ) -> Generator[Outcome, None, None]:
@@ -171,16 +153,10 @@ def judge(module: Module, options: Options) -> int:
 
 def main() -> int:
     options = parse_options()
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, leave)
-    CACHE.mkdir(exist_ok=True)
     options.logs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="go-suite-", dir=CACHE) as workspace:
         return judge(Module.build(Path(workspace)), options)
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except RunnerError as error:
-        sys.exit(f"error: {error}")
+    run_and_exit(main)

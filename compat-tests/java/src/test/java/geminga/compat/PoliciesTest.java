@@ -1,10 +1,12 @@
 package geminga.compat;
 
 import static java.util.concurrent.TimeUnit.SECONDS;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.Callable;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.PulsarClientException;
 import org.apache.pulsar.client.api.PulsarClientException.ProducerBlockedQuotaExceededError;
@@ -18,39 +20,72 @@ class PoliciesTest extends Scenario {
     ownNamespace();
   }
 
-  private boolean startsWithFirstMessage() throws Exception {
+  private String oldest() throws Exception {
     try (var reader = reader(MessageId.earliest).create()) {
-      return texts(receive(reader::readNext, 1)).contains("m0");
+      return texts(receive(reader::readNext, 1)).get(0);
     }
   }
 
-  private static Map<String, Integer> keep(int limit) {
-    return Map.of("retentionTimeInMinutes", limit, "retentionSizeInMB", limit);
+  private static Map<String, Integer> keep(int minutes, int megabytes) {
+    return Map.of("retentionTimeInMinutes", minutes, "retentionSizeInMB", megabytes);
   }
 
   private static Map<String, Object> quota(String policy) {
     return Map.of("limitSize", 2000, "limitTime", -1, "policy", policy);
   }
 
-  @Test
-  void retention() throws Exception {
-    policy("POST", "retention", keep(-1));
-    for (String text : numbered(0, 2)) {
-      try (var consumer = consumer().subscribe();
-          var producer = producer().create()) {
-        publish(producer, List.of(text));
-        ackEvery(1, consumer, expect(consumer::receive, List.of(text)));
-        awaitBacklog(0);
-      }
+  private void publishOnce(List<String> texts) throws Exception {
+    try (var producer = producer().create()) {
+      publish(producer, texts);
+    }
+  }
+
+  private void fillConsumedLedgers(Map<String, Integer> retention, List<List<String>> ledgers) throws Exception {
+    policy("POST", "retention", retention);
+    consumer().subscribe().close();
+    for (var ledger : ledgers) {
+      publishOnce(ledger);
       // Space is given back a ledger at a time, and an unload ends the ledger.
       admin("PUT", "unload", "");
     }
+    try (var consumer = consumer().subscribe()) {
+      ackEvery(1, consumer, expect(consumer::receive, ledgers.stream().flatMap(List::stream).toList()));
+      awaitBacklog(0);
+    }
     publish(producer().create(), List.of(END));
+  }
+
+  private static void takesAMinute(long startNanos, String what, Callable<Boolean> condition) throws Exception {
+    SECONDS.sleep(45);
+    eventually(what, condition);
+    assertTrue(System.nanoTime() - startNanos >= SECONDS.toNanos(60));
+  }
+
+  @Test
+  void retention() throws Exception {
+    fillConsumedLedgers(keep(-1, -1), List.of(List.of("m0"), List.of("m1")));
     // Longer than the broker's pause between checks.
     Thread.sleep(1500);
-    assertTrue(startsWithFirstMessage());
-    admin("POST", "retention", json(keep(0)));
-    eventually("m0 to go", () -> !startsWithFirstMessage());
+    assertEquals("m0", oldest());
+    admin("POST", "retention", json(keep(0, 0)));
+    eventually("m0 to go", () -> !oldest().equals("m0"));
+    expect(consumer().subscribe()::receive, List.of(END));
+  }
+
+  @Test
+  void retentionBySize() throws Exception {
+    fillConsumedLedgers(keep(-1, 1), numbered(0, 4).stream().map(text -> List.of(text, "x".repeat(600_000))).toList());
+    // The fewest ledgers that hold a megabyte stay.
+    eventually("two ledgers to go", () -> oldest().equals("m2"));
+    Thread.sleep(1500);
+    assertEquals("m2", oldest());
+  }
+
+  @Test
+  void retentionByTime() throws Exception {
+    long start = System.nanoTime();
+    fillConsumedLedgers(keep(1, -1), List.of(List.of("m0"), List.of("m1")));
+    takesAMinute(start, "m0 to go", () -> !oldest().equals("m0"));
     expect(consumer().subscribe()::receive, List.of(END));
   }
 
@@ -78,9 +113,7 @@ class PoliciesTest extends Scenario {
   private void blocksUntilDrained(String policy, Class<? extends Exception> error) throws Exception {
     topic += policy;
     var consumer = consumer().subscribe();
-    try (var producer = producer().create()) {
-      publish(producer, numbered(0, 200));
-    }
+    publishOnce(numbered(0, 200));
     admin("POST", "backlogQuota", json(quota(policy)));
     // The client tries again until its time is up.
     use(newClient().operationTimeout(1, SECONDS));
@@ -107,5 +140,54 @@ class PoliciesTest extends Scenario {
     int first = Integer.parseInt(texts(receive(consumer::receive, 1)).get(0).substring(1));
     assertTrue(100 < first && first < 199, "the backlog starts at " + first);
     expect(consumer::receive, numbered(first + 1, 200));
+  }
+
+  @Test
+  void backlogQuotaByAge() throws Exception {
+    String route = "backlogQuota?backlogQuotaType=message_age";
+    consumer().subscribe().close();
+    publishOnce(numbered(0, 10));
+    // Pulsar takes a backlog's age from its ledger's end.
+    admin("PUT", "unload", "");
+    policy("POST", route, Map.of("limitTime", 1, "policy", "producer_exception"));
+    use(newClient().operationTimeout(1, SECONDS));
+    eventually("a refusal", () -> creationFailure() instanceof ProducerBlockedQuotaExceededException);
+    use(newClient());
+    awaitBacklog(10);
+    policy("POST", route, Map.of("limitTime", 1, "policy", "consumer_backlog_eviction"));
+    awaitBacklog(0);
+    rest("DELETE", "namespaces/" + namespace + "/" + route, "");
+    expectOnly(consumer().subscribe()::receive, producer().create(), List.of());
+  }
+
+  @Test
+  void subscriptionExpiry() throws Exception {
+    policy("POST", "subscriptionExpirationTime", 1);
+    var consumer = consumer().subscribe();
+    long start = System.nanoTime();
+    consumer().subscriptionName("left").subscribe().close();
+    takesAMinute(start, "expiry", () -> !subscriptions().contains("left"));
+    expectOnly(consumer::receive, producer().create(), List.of());
+  }
+
+  @Test
+  void inactiveTopicDeleted() throws Exception {
+    String kept = topic;
+    consumer().subscribe().close();
+    publishOnce(List.of("m0"));
+    topic += "-idle";
+    publishOnce(List.of("m0"));
+    policy(
+        "POST",
+        "inactiveTopicPolicies",
+        Map.of(
+            "inactiveTopicDeleteMode", "delete_when_no_subscriptions",
+            "maxInactiveDurationSeconds", 1,
+            "deleteWhileInactive", true));
+    String list = "namespaces/" + namespace + "/topics";
+    eventually("deletion", () -> json(rest("GET", list, "")).equals(json(List.of(kept))));
+    expectOnly(consumer().subscribe()::receive, producer().create(), List.of());
+    topic = kept;
+    expect(consumer().subscribe()::receive, List.of("m0"));
   }
 }

@@ -44,6 +44,12 @@ class SecurityTest extends Scenario {
     return newClient().authentication(AuthenticationFactory.token(secret(name + ".token")));
   }
 
+  private ClientBuilder oauth2(String name) throws Exception {
+    String keyFile = SECRETS.resolve(name + ".json").toUri().toString();
+    var parameters = json(Map.of("issuerUrl", System.getenv("COMPAT_ISSUER_URL"), "privateKey", keyFile));
+    return newClient().authentication("org.apache.pulsar.client.impl.auth.oauth2.AuthenticationOAuth2", parameters);
+  }
+
   private ClientBuilder basic(String password) throws Exception {
     var parameters = json(Map.of("userId", "basic-user", "password", password));
     return newClient().authentication("org.apache.pulsar.client.impl.auth.AuthenticationBasic", parameters);
@@ -86,6 +92,13 @@ class SecurityTest extends Scenario {
     rest("DELETE", "namespaces/" + namespace + "/permissions/token-user", "");
     eventually("the revocation", () -> denied(producer()::create));
     use(token("forged"));
+    assertTrue(refused(AuthenticationException.class, producer()::create));
+  }
+
+  @Test
+  void secureOauth2() throws Exception {
+    getsOnlyWhatIsGranted("oauth2-user", oauth2("oauth2"));
+    use(oauth2("oauth2-stray"));
     assertTrue(refused(AuthenticationException.class, producer()::create));
   }
 

@@ -1,0 +1,48 @@
+"""What the command lines of scripts/compat, java-suites and go-suite share."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from .commands import CACHE, ROOT, RunnerError
+
+ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class BrokerOptions(argparse.Namespace):
+    broker: str
+    binary: Path
+
+
+def add_broker_options(parser: argparse.ArgumentParser) -> None:
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
+    add = parser.add_argument
+    add("--broker", choices=("geminga", "pulsar"), default="geminga", help="default: geminga")
+    add(
+        "--binary",
+        type=Path,
+        default=os.environ.get("GEMINGA_BINARY") or target / "debug" / "geminga",
+        help="default: $GEMINGA_BINARY, else cargo's debug build",
+    )
+
+
+def run_and_exit(main: Callable[[], int]) -> NoReturn:
+    for ending in ENDINGS:
+        signal.signal(ending, _leave)
+    CACHE.mkdir(exist_ok=True)
+    try:
+        sys.exit(main())
+    except RunnerError as error:
+        sys.exit(f"error: {error}")
+
+
+def _leave(number: int, _frame: FrameType | None) -> None:
+    """Unwinds, undisturbed by a second signal, so that no broker is left behind."""
+    for ending in ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit(128 + number)
