@@ -33,7 +33,8 @@
     <dependency>
       <groupId>org.apache.pulsar</groupId>
       <artifactId>pulsar-broker-auth-oidc</artifactId>
-      <version>${pulsar.version}</version>
+      <!-- The newest of this plug-in that Maven Central has. -->
+      <version>4.0.8</version>
     </dependency>
   </dependencies>
 

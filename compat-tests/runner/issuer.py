@@ -43,7 +43,7 @@ def issuer(folder: Path) -> Iterator[str]:
     def grant(client: str) -> dict[str, object]:
         now = int(time.time())
         claims = {"iss": url, "sub": ROLE, "aud": AUDIENCES[client]}
-        times = {"iat": now, "exp": now + LIFETIME_SECONDS}
+        times = {"iat": now, "nbf": now, "exp": now + LIFETIME_SECONDS}
         token = jwt({"alg": "RS256", "kid": KEY_ID}, {**claims, **times}, sign)
         return {"access_token": token, "token_type": "Bearer", "expires_in": LIFETIME_SECONDS}
 
@@ -52,7 +52,10 @@ def issuer(folder: Path) -> Iterator[str]:
 
         def do_GET(self) -> None:
             metadata = {"issuer": url, "token_endpoint": f"{url}/token", "jwks_uri": f"{url}/keys"}
-            pages: dict[str, object] = {"/.well-known/openid-configuration": metadata, "/keys": keys}
+            pages: dict[str, object] = {
+                "/.well-known/openid-configuration": metadata,
+                "/keys": keys,
+            }
             page = pages.get(self.path)
             self.answer(HTTPStatus.OK if page else HTTPStatus.NOT_FOUND, page)
 

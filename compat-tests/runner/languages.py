@@ -25,7 +25,7 @@ class MissingToolError(RunnerError):
 
 @dataclass(frozen=True)
 class Choice:
-    """The scenarios in `only`, or if that is empty, every test that there is but those in `skip`."""
+    """The scenarios in `only`, or if that is empty, every test but those in `skip`."""
 
     only: Sequence[str]
     skip: Sequence[str]
