@@ -16,6 +16,6 @@ pub use declared::{ALLOWED_CLUSTERS, POLICIES, REPLICATION};
 pub use layers::{Layers, Level};
 pub use record::{Policy, PolicyError, Record, Refers, Route, Shape, Unset, Verb};
 pub use resolved::{
-    AutoTopic, Compatibility, InactiveMode, Inactivity, Limits, Quota, QuotaAction, Rate, Rates,
+    AutoTopic, Compatibility, InactiveMode, Inactivity, Limits, Quota, QuotaAction, Rate,
     SchemaPolicy, TopicPolicy,
 };

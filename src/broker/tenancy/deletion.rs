@@ -112,7 +112,7 @@ impl Broker {
             self.roll_forward(topic).await?;
         }
         self.delete_namespace_schemas(name).await?;
-        //QUOTAS
+        self.delete_resource_quotas(name).await?;
         catalog.remove(&local_policies_path(name)).await?;
         let _turn = self.0.tenancy.lock().await;
         Ok(catalog.remove(&path).await?)
