@@ -298,7 +298,6 @@ fn clients_on_an_http_url_find_the_broker() {
 fn what_is_not_supported_is_refused_by_name() {
     let broker = Broker::start();
     for (named, request) in [
-        ("PATCH", "PATCH ~/t/partitions 3"),
         ("offloading", "PUT ~/t/offload {}"),
         ("shadow", r#"PUT ~/t {"PULSAR.SHADOW_SOURCE":"s"}"#),
         ("replicated", "PUT ~/t/subscription/s?replicated=true"),
@@ -307,6 +306,7 @@ fn what_is_not_supported_is_refused_by_name() {
     }
     assert_eq!(read(&broker, TOPICS), json!([]));
     ask(&broker, 404, "GET /nothing");
+    ask(&broker, 405, "PATCH ~/t/partitions 3");
     // What is read can be sent back, as tools that copy a namespace do.
     let defaults = read(&broker, "namespaces/public/default");
     ask(&broker, 204, &format!("PUT namespaces/public/n {defaults}"));

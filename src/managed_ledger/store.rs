@@ -103,11 +103,6 @@ impl LogStore {
         self.shared.cache.stats()
     }
 
-    /// Bytes held by the entry cache.
-    pub fn cached_bytes(&self) -> usize {
-        self.shared.cache.used()
-    }
-
     #[cfg(test)]
     pub async fn create(&self, topic: &TopicName) -> Result<bool, LogError> {
         self.create_with(topic, BTreeMap::new()).await
