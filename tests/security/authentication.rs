@@ -1,7 +1,4 @@
-use std::{
-    fs,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::fs;
 
 use base64::{
     Engine,
@@ -11,8 +8,8 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::json;
 
 use crate::{
-    client::{bearer, connect_as, hello, http, log_in},
-    keys::{SECRET, openssl, providers, refusal, secured, signed, token},
+    client::{hello, http, http_as, log_in, takes},
+    keys::{SECRET, now, openssl, providers, refusal, secured, signed, token},
     support::{
         Broker, Connection,
         proto::{base_command::Type, *},
@@ -21,22 +18,6 @@ use crate::{
 };
 
 const TENANTS: &str = "GET /admin/v2/tenants";
-
-fn now() -> f64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap()
-        .as_secs_f64()
-}
-
-/// Whether both doors take the token for the super user's. They must agree.
-#[track_caller]
-fn takes(broker: &Broker, token: &str) -> bool {
-    let taken = log_in(broker.address, hello("token", token)).is_ok();
-    let (status, body) = http(broker.web, TENANTS, &bearer(token), "");
-    assert_eq!(status, if taken { 200 } else { 401 }, "{body}");
-    taken
-}
 
 #[test]
 fn only_a_valid_token_is_taken_and_none_is_logged() {
@@ -146,7 +127,7 @@ fn a_public_key_verifies_tokens_and_is_never_taken_for_a_secret() {
             if kind == "RSA" { "ES256" } else { "RS256" },
         );
         assert!(broker.try_start_again().is_err());
-        broker.logged("no key for tokenPublicAlg");
+        broker.logged("tokenPublicKey: this is no key for");
     }
 }
 
@@ -193,11 +174,28 @@ fn passwords_are_checked_against_htpasswd() {
         let hash = openssl(setup.scratch(), &format!("passwd -apr1 {password}"));
         list += &format!("{user}:{}", String::from_utf8(hash).unwrap());
     }
+    // From the C library's crypt.
+    list += "unix:abJnggxhB/yWI\nempty:Z.zFzTfBZNHX.\nlong:/9RF35/lelko2\n";
+    let old = [
+        ("unix", "password"),
+        ("empty", ""),
+        ("long", "p:é longer than eight"),
+    ];
+    let setup = setup.set("superUserRoles", "root,other,unix,empty,long");
     let file = setup.scratch().join("htpasswd");
     fs::write(&file, list).unwrap();
     let broker = setup.set("basicAuthConf", file.display()).start();
-    let right = users.map(|(user, password)| format!("{user}:{password}"));
-    let wrong = ["root:p", "root:", "root", "nobody:p:é", "other:p:é"];
+    let right = users.iter().chain(&old);
+    let right = Vec::from_iter(right.map(|(user, password)| format!("{user}:{password}")));
+    let wrong = [
+        "root:p",
+        "root:",
+        "root",
+        "nobody:p:é",
+        "other:p:é",
+        "unix:passwore",
+        "empty:x",
+    ];
     for given in right.iter().map(String::as_str).chain(wrong) {
         let expected = !wrong.contains(&given);
         assert_eq!(
@@ -227,7 +225,7 @@ fn expiring(broker: &Broker, can_refresh: bool) -> Connection {
     })
 }
 
-fn answer_challenge(connection: &mut Connection, token: &str) {
+pub fn answer_challenge(connection: &mut Connection, token: &str) {
     let challenge = connection.take(Type::AuthChallenge).command.auth_challenge;
     assert_eq!(
         challenge.unwrap().challenge.unwrap().auth_data(),
@@ -271,35 +269,39 @@ fn expired_credentials_must_be_renewed_for_the_same_role() {
 }
 
 #[test]
-fn a_principal_forwarded_by_a_proxy_is_refused() {
-    let broker = secured().start();
-    let original_principal = Some("guest".to_owned());
-    let forwarded = CommandConnect {
-        original_principal: original_principal.clone(),
-        ..hello("token", &token("root"))
-    };
-    assert!(
-        log_in(broker.address, forwarded)
-            .err()
-            .unwrap()
-            .contains("proxy")
-    );
-    let answer = connect_as(&broker, "root").request(|request_id| CommandLookupTopic {
-        topic: "t".into(),
-        request_id,
-        original_principal,
-        ..Default::default()
-    });
-    assert!(
-        answer
-            .unwrap()
-            .lookup_topic_response
-            .unwrap()
-            .message()
-            .contains("proxy")
-    );
-    let headers = format!("{}\r\nX-Original-Principal: guest", bearer(&token("root")));
-    assert_eq!(http(broker.web, TENANTS, &headers, "").0, 401);
+fn no_secret_is_in_the_log_or_in_a_configuration_reply() {
+    let (password, wrong) = ("right-password", "wrong-password");
+    let setup = secured().set("authenticationProviders", providers(&["Token", "Basic"]));
+    let hash = openssl(setup.scratch(), &format!("passwd -apr1 {password}"));
+    let hash = String::from_utf8(hash).unwrap().trim().to_owned();
+    let setup = setup.set("basicAuthConf", format!("data:,root:{hash}"));
+    let mut command = setup.command();
+    command.env("GEMINGA_LOG", "trace");
+    let broker = setup.start_with(command);
+    let mut secrets = vec![STANDARD.encode(SECRET), token("root"), hash];
+    for (given, status) in [(password, 200), (wrong, 401)] {
+        let pair = format!("root:{given}");
+        assert_eq!(
+            log_in(broker.address, hello("basic", &pair)).is_ok(),
+            status == 200
+        );
+        let header = format!("Authorization: Basic {}", STANDARD.encode(&pair));
+        assert_eq!(http(broker.web, TENANTS, &header, "").0, status);
+        secrets.extend([given.to_owned(), STANDARD.encode(pair)]);
+    }
+    let mut shown = String::new();
+    for tail in ["runtime", "values"] {
+        let request = format!("GET /admin/v2/brokers/configuration/{tail}");
+        let (status, reply) = http_as(&broker, "root", &request, "");
+        assert_eq!(status, 200, "{reply}");
+        shown += &reply.to_string();
+    }
+    assert!(shown.contains("superUserRoles"));
+    shown += &broker.log();
+    assert!(shown.contains("wrong password"));
+    for secret in secrets {
+        assert!(!shown.contains(&secret), "{secret}");
+    }
 }
 
 #[test]

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use crate::{
     client::{bearer, connect_as, http, http_as, look_up, produce, subscribe},
     keys::secured,
-    support::{Broker, proto::*},
+    support::{Broker, Setup, proto::*},
 };
 
-const NAMESPACE: &str = "/admin/v2/namespaces/a/n";
-const TOPIC: &str = "/admin/v2/persistent/a/n/t";
+pub const NAMESPACE: &str = "/admin/v2/namespaces/a/n";
+pub const TOPIC: &str = "/admin/v2/persistent/a/n/t";
 
 #[track_caller]
-fn as_root(broker: &Broker, method: &str, path: &str, body: &str) -> Value {
+pub fn as_root(broker: &Broker, method: &str, path: &str, body: &str) -> Value {
     let (status, body) = http_as(broker, "root", &format!("{method} {path}"), body);
     assert!(
         matches!(status, 200 | 204),
@@ -22,8 +22,12 @@ fn as_root(broker: &Broker, method: &str, path: &str, body: &str) -> Value {
 }
 
 /// `admin` runs tenant `a`, where `writer` and `reader` have grants. `stranger` runs tenant `b`.
-fn furnished() -> Broker {
-    let broker = secured().start();
+pub fn furnished() -> Broker {
+    furnish(secured())
+}
+
+pub fn furnish(setup: Setup) -> Broker {
+    let broker = setup.start();
     for (tenant, admin) in [("a", "admin"), ("b", "stranger")] {
         let info = json!({"adminRoles": [admin], "allowedClusters": ["standalone"]});
         as_root(
@@ -41,7 +45,7 @@ fn furnished() -> Broker {
 }
 
 #[track_caller]
-fn grant(broker: &Broker, owner: &str, role: &str, action: &str) {
+pub fn grant(broker: &Broker, owner: &str, role: &str, action: &str) {
     as_root(
         broker,
         "POST",
@@ -50,7 +54,7 @@ fn grant(broker: &Broker, owner: &str, role: &str, action: &str) {
     );
 }
 
-fn may_look_up(broker: &Broker, role: &str, topic: &str) -> bool {
+pub fn may_look_up(broker: &Broker, role: &str, topic: &str) -> bool {
     let mut connection = connect_as(broker, role);
     let counted = connection.request(|request_id| CommandPartitionedTopicMetadata {
         topic: topic.into(),
@@ -125,6 +129,24 @@ fn each_route_is_open_to_the_roles_that_need_it_and_checked_before_its_body() {
             "PUT /admin/persistent/a/standalone/old/t/subscription/s",
             readers,
         ),
+        (
+            "POST /admin/persistent/a/standalone/old/t/subscription/s/skip_all",
+            readers,
+        ),
+        (
+            "POST /admin/persistent/a/standalone/old/t/subscription/s/skip/1",
+            readers,
+        ),
+        (
+            "GET /admin/persistent/a/standalone/old/t/subscription/s/properties",
+            readers,
+        ),
+        (
+            "GET /admin/persistent/a/standalone/old/t/ledger/1/entry/0",
+            readers,
+        ),
+        ("GET /admin/schemas/a/standalone/old/t/schemas", granted),
+        ("POST /admin/v2/namespaces/a/n/clearBacklog", readers),
         ("GET /admin/v2/schemas/a/n/t/schema", granted),
         ("GET /admin/schemas/a/standalone/old/t/schema", granted),
         ("POST /admin/v2/schemas/a/n/t/schema", "admin writer"),

@@ -5,13 +5,15 @@ use std::{
     net::{SocketAddr, TcpStream},
 };
 
+use prost::{Message, encoding};
 use serde_json::Value;
 
 use crate::{
     keys::token,
     support::{
         Broker, Connection, PATIENCE, Producer, Subscribe,
-        proto::{command_subscribe::InitialPosition, *},
+        proto::{base_command::Type, command_subscribe::InitialPosition, *},
+        wire,
     },
 };
 
@@ -93,19 +95,33 @@ pub fn subscribe(connection: &mut Connection, topic: &str) -> Result<(), ServerE
 
 /// `request` is a method and a path, and `header` a whole line. The status is 0 without an answer.
 pub fn http(address: SocketAddr, request: &str, header: &str, body: &str) -> (u16, Value) {
-    let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let header = if header.is_empty() {
         "Accept: */*"
     } else {
         header
     };
+    let host = if header.contains("Host: ") {
+        ""
+    } else {
+        "Host: localhost\r\n"
+    };
     let length = body.len();
     let text = format!(
-        "{request} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{header}\r\n\
+        "{request} HTTP/1.1\r\n{host}Connection: close\r\n{header}\r\n\
          Content-Length: {length}\r\n\r\n{body}"
     );
+    answer_on(open_with(address, &text))
+}
+
+pub fn open_with(address: SocketAddr, text: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.write_all(text.as_bytes()).unwrap();
+    socket
+}
+
+/// Reads until the broker closes the connection.
+pub fn answer_on(mut socket: TcpStream) -> (u16, Value) {
     let mut answer = String::new();
     let _ = socket.read_to_string(&mut answer);
     let status = answer.split(' ').nth(1).map_or(0, |it| it.parse().unwrap());
@@ -119,4 +135,21 @@ pub fn bearer(token: &str) -> String {
 
 pub fn http_as(broker: &Broker, role: &str, request: &str, body: &str) -> (u16, Value) {
     http(broker.web, request, &bearer(&token(role)), body)
+}
+
+/// A frame of any type. The envelope's field for a command has the number of its type.
+pub fn frame_of(kind: Type, command: &impl Message) -> Vec<u8> {
+    let mut envelope = Vec::new();
+    encoding::int32::encode(1, &kind.into(), &mut envelope);
+    encoding::message::encode(kind as u32, command, &mut envelope);
+    wire::raw_frame(&envelope, &[])
+}
+
+/// Whether both doors take the token for the super user's. They must agree.
+#[track_caller]
+pub fn takes(broker: &Broker, token: &str) -> bool {
+    let taken = log_in(broker.address, hello("token", token)).is_ok();
+    let (status, body) = http(broker.web, "GET /admin/v2/tenants", &bearer(token), "");
+    assert_eq!(status, if taken { 200 } else { 401 }, "{body}");
+    taken
 }

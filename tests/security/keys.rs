@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    time::{SystemTime, UNIX_EPOCH},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -15,8 +16,11 @@ use crate::support::Setup;
 pub const SECRET: &[u8] = b"thirty-two bytes that sign tokens";
 
 pub fn providers(kinds: &[&str]) -> String {
-    let class = "org.apache.pulsar.broker.authentication.AuthenticationProvider";
-    Vec::from_iter(kinds.iter().map(|kind| format!("{class}{kind}"))).join(",")
+    let class = |kind: &&str| {
+        let package = if *kind == "OpenID" { "oidc." } else { "" };
+        format!("org.apache.pulsar.broker.authentication.{package}AuthenticationProvider{kind}")
+    };
+    Vec::from_iter(kinds.iter().map(class)).join(",")
 }
 
 /// Takes tokens, and `root` is its super user.
@@ -32,6 +36,12 @@ pub fn secured() -> Setup {
 pub fn signed(claims: &Value, secret: &[u8]) -> String {
     let key = EncodingKey::from_secret(secret);
     jsonwebtoken::encode(&Header::default(), claims, &key).unwrap()
+}
+
+/// In seconds.
+pub fn now() -> f64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    now.unwrap().as_secs_f64()
 }
 
 pub fn token(role: &str) -> String {
@@ -85,12 +95,16 @@ impl Authority {
 
     /// Returns the path that `.pem` and `.key` complete.
     pub fn issue(&self, name: &str) -> String {
+        self.issue_with(name, "-extfile extensions")
+    }
+
+    pub fn issue_with(&self, name: &str, options: &str) -> String {
         let subject = format!("-subj /O=Tests/CN={name}");
         openssl(
             &self.folder,
             &format!("req {NEW_KEY} {subject} -keyout {name}.key -out request"),
         );
-        let signer = "-CA ca.pem -CAkey ca.key -CAcreateserial -extfile extensions";
+        let signer = format!("-CA ca.pem -CAkey ca.key -CAcreateserial {options}");
         openssl(
             &self.folder,
             &format!("x509 -req -in request {signer} -out {name}.pem"),

@@ -7,6 +7,7 @@ use std::{
 use rustls::{
     ClientConfig, RootCertStore, SupportedProtocolVersion,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
 use tokio::runtime::{Builder, Runtime};
@@ -23,14 +24,14 @@ use crate::{
 };
 
 /// Plain ports that lead to the broker's TLS ports.
-struct Tunnel {
-    address: SocketAddr,
-    web: SocketAddr,
+pub struct Tunnel {
+    pub address: SocketAddr,
+    pub web: SocketAddr,
     _runtime: Runtime,
 }
 
 impl Tunnel {
-    fn new(
+    pub fn new(
         log: &str,
         authority: &Authority,
         identity: Option<&str>,
@@ -42,14 +43,17 @@ impl Tunnel {
             .unwrap();
         #[expect(deprecated, reason = "ring is the provider that the broker uses")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_protocol_versions(&[version]);
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[version]);
         let builder = builder.unwrap().with_root_certificates(roots);
         let config = match identity {
             Some(path) => {
                 let chain = vec![CertificateDer::from_pem_file(format!("{path}.pem")).unwrap()];
                 let key = PrivateKeyDer::from_pem_file(format!("{path}.key")).unwrap();
-                builder.with_client_auth_cert(chain, key).unwrap()
+                // Unchecked, so that a test can show what an honest client would not.
+                let key = provider.key_provider.load_private_key(key).unwrap();
+                let identity = SingleCertAndKey::from(CertifiedKey::new(chain, key));
+                builder.with_client_cert_resolver(Arc::new(identity))
             }
             None => builder.with_no_client_auth(),
         };
@@ -86,11 +90,11 @@ impl Tunnel {
         }
     }
 
-    fn to(broker: &Broker, authority: &Authority, identity: Option<&str>) -> Self {
+    pub fn to(broker: &Broker, authority: &Authority, identity: Option<&str>) -> Self {
         Self::new(&broker.log(), authority, identity, &TLS13)
     }
 
-    fn gets_through(&self) -> [bool; 2] {
+    pub fn gets_through(&self) -> [bool; 2] {
         [
             log_in(self.address, hello("none", "")).is_ok(),
             http(self.web, "GET /admin/v2/tenants", "", "").0 == 200,
