@@ -136,6 +136,7 @@ impl Connection {
             .map_or(-1, |(_, index)| index.cast_signed());
         let to_consumer = Arc::new(ToConsumer {
             link: link.clone(),
+            role: self.caller.role().map(Into::into),
             partition,
             wants_stamps: self.handshake.wants_stamps,
             knows_end_of_topic: !CLIENTS_WITHOUT_END_OF_TOPIC
@@ -438,6 +439,7 @@ fn stats_response(
         address: Some(consumer.client.address),
         connected_since: since.ok().map(|time| time.to_string()),
         r#type: subscription.kind.map(|kind| kind.name().to_owned()),
+        msg_rate_expired: Some(subscription.expiry_rate),
         msg_backlog: Some(subscription.backlog_entries),
         message_ack_rate: Some(consumer.ack_rate),
         ..response
@@ -456,6 +458,7 @@ pub(super) fn dismiss(link: &Link) {
 
 struct ToConsumer {
     link: Arc<Link>,
+    role: Option<Box<str>>,
     partition: i32,
     wants_stamps: bool,
     knows_active_change: bool,
@@ -473,6 +476,14 @@ impl ClientLink for ToConsumer {
 }
 
 impl ConsumerLink for ToConsumer {
+    fn client_id(&self) -> u64 {
+        self.link.id
+    }
+
+    fn role(&self) -> Option<String> {
+        self.role.as_deref().map(Into::into)
+    }
+
     fn room(&self) -> usize {
         self.link.peer.outbox.room()
     }

@@ -119,7 +119,7 @@ enum Outcome {
 fn attempt(kind: Type, own: u64, foreign: u64) -> (Vec<u8>, Outcome) {
     use Outcome::*;
     const DENIED: Outcome = Says("AuthorizationError");
-    const NO_CONSUMER: Outcome = Says("onsumer not found");
+    const NO_CONSUMER: Outcome = Says("the consumer is not attached");
     macro_rules! of {
         ($command:ident { $($fields:tt)* }) => {{
             #[allow(clippy::needless_update)]
