@@ -11,7 +11,6 @@ use axum::{
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-pub use super::browser::check_origin;
 use super::{
     browser,
     error::Refusal,
@@ -40,7 +39,7 @@ impl Guard {
     async fn pass(&self, request: Request, origin: Arc<Origin>) -> Result<Response, Refusal> {
         let (broker, config) = (&self.broker, self.broker.config());
         let (mut parts, body) = request.into_parts();
-        check_origin(&parts.headers, &config)?;
+        browser::check_origin(&parts.headers, &config)?;
         if origin.is_private {
             browser::check_host(&parts.headers, &config)?;
         }

@@ -18,7 +18,6 @@ use crate::auth::{Arrival, Entrances, Origin, Stream};
 /// What a connection may buffer, unless a request's head is allowed to be larger.
 const BUFFER_BYTES: usize = 64 * 1024;
 /// For a request's head, counted from the last response, and again for its body.
-pub const READ_TIME: Duration = Duration::from_secs(30);
 /// For the requests under way when the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that file descriptors have run out.

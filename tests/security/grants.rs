@@ -26,7 +26,7 @@ fn a_subscription_is_reserved_for_its_roles_until_the_last_is_revoked() {
     assert_eq!(as_root(&broker, "GET", &list, ""), expected);
     let subscribers = || {
         ["admin", "reader", "writer", "second"]
-            .map(|role| subscribe(&mut connect_as(&broker, role), "a/n/u").is_ok())
+            .map(|role| subscribe(&mut connect_as(&broker, role), "persistent://a/n/u").is_ok())
     };
     // The writer has the name, and still no right to consume.
     assert_eq!(subscribers(), [true, true, false, false]);
@@ -116,7 +116,13 @@ fn wildcards_match_at_either_end_and_only_when_they_are_turned_on() {
         .map(|role| may_look_up(broker, role, "a/n/t-partition-0"))
     };
     assert_eq!(allowed(&broker), [true, true, true, false, false, false]);
-    assert!(produce(&mut connect_as(&broker, "app.eu"), "a/n/t-partition-0").is_err());
+    assert_eq!(
+        produce(
+            &mut connect_as(&broker, "app.eu"),
+            "persistent://a/n/t-partition-0"
+        ),
+        Err(ServerError::AuthorizationError)
+    );
     broker.setup.unset("authorizationAllowWildcardsMatching");
     broker.restart();
     assert_eq!(allowed(&broker), [false, false, true, false, false, false]);

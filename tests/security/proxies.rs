@@ -49,7 +49,7 @@ fn forward(
 
 /// Whether it may produce, and consume.
 fn rights(mut connection: Connection) -> [bool; 2] {
-    [produce, subscribe].map(|attach| attach(&mut connection, "a/n/u").is_ok())
+    [produce, subscribe].map(|attach| attach(&mut connection, "persistent://a/n/u").is_ok())
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn only_a_proxy_names_a_client_and_both_need_the_permission() {
     assert_eq!(connected.map(rights), Ok([true, false]));
 
     let mut connection = forward(&broker, &token("proxy"), "writer", "").unwrap();
-    produce(&mut connection, "a/n/u").unwrap();
+    produce(&mut connection, "persistent://a/n/u").unwrap();
     as_root(
         &broker,
         "DELETE",

@@ -213,8 +213,8 @@ fn a_producer_that_waits_for_the_topic_does_not_get_it_after_its_revocation() {
             connection,
         )
     };
-    let (holder, mut waiting, mut next) =
-        (exclusive("root"), exclusive("writer"), exclusive("admin"));
+    let mut holder = exclusive("root");
+    let [mut waiting, mut next] = (holder.1).alive_during(|| ["writer", "admin"].map(exclusive));
     assert_eq!([holder.0, waiting.0, next.0], [true, false, false]);
     as_root(
         &broker,

@@ -23,6 +23,9 @@ const FOR_ANY_ROLE: &[&str] = &[
     "GET /admin/v2/brokers/ready",
     "GET /admin/v2/brokers/version",
     "GET /admin/v2/clusters",
+    "GET /admin/v3/transactions/coordinators",
+    // It shows another role's transaction only to those who may look up all its topics.
+    "GET /admin/v3/transactions/transactionMetadata/{most}/{least}",
 ];
 
 /// As method and path.
@@ -263,8 +266,8 @@ fn begin(connection: &mut Connection) -> u64 {
 
 fn walk_commands(broker: &Broker) {
     let mut connection = connect_as(broker, "admin");
-    produce(&mut connection, "a/n/t-partition-0").unwrap();
-    subscribe(&mut connection, "a/n/t-partition-0").unwrap();
+    produce(&mut connection, "persistent://a/n/t-partition-0").unwrap();
+    subscribe(&mut connection, "persistent://a/n/t-partition-0").unwrap();
     let (own, foreign) = (
         begin(&mut connect_as(broker, "stranger")),
         begin(&mut connection),
