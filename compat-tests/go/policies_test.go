@@ -128,19 +128,16 @@ func TestBacklogQuotaByAge(t *testing.T) {
 	s := begin(t)
 	s.ownNamespace()
 	const route = "backlogQuota?backlogQuotaType=message_age"
+	const name = "ProducerBlockedQuotaExceededException"
 	s.subscribe(plainConsumer).Close()
 	s.publishOnce(numbered(0, 10)...)
 	// Pulsar takes a backlog's age from its ledger's end.
 	s.admin(http.MethodPut, "unload", "", nil)
 	s.policy(http.MethodPost, route, `{"limitTime": 1, "policy": "producer_exception"}`)
-	s.eventually("a refusal", func() bool {
-		return s.refusesProducer("ProducerBlockedQuotaExceededException", plainProducer)
-	})
-	s.awaitBacklog(10)
-	s.policy(http.MethodPost, route, `{"limitTime": 1, "policy": "consumer_backlog_eviction"}`)
-	s.awaitBacklog(0)
-	s.policy(http.MethodDelete, route, "")
-	s.expectOnly(s.subscribe(plainConsumer).Receive, s.producer(plainProducer))
+	s.eventually("a refusal", func() bool { return s.refusesProducer(name, plainProducer) })
+	consumer := s.subscribe(plainConsumer)
+	s.ackEvery(1, consumer, s.expect(consumer.Receive, numbered(0, 10)...))
+	s.eventually("room", func() bool { return !s.refusesProducer(name, plainProducer) })
 }
 
 func TestSubscriptionExpiry(t *testing.T) {

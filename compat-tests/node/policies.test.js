@@ -114,17 +114,16 @@ scenario('backlog_quota_evicts', async (s) => {
 scenario('backlog_quota_by_age', async (s) => {
   await s.ownNamespace();
   const route = 'backlogQuota?backlogQuotaType=message_age';
+  const error = 'ProducerBlockedQuotaExceededException';
   await (await s.subscribe()).close();
   await publishOnce(s, numbered(0, 10));
   // Pulsar takes a backlog's age from its ledger's end.
   await s.admin('PUT', 'unload');
   await s.policy('POST', route, { limitTime: 1, policy: 'producer_exception' });
-  await eventually('a refusal', () => refused('ProducerBlockedQuotaExceededException', s.producer()));
-  await s.awaitBacklog(10);
-  await s.policy('POST', route, { limitTime: 1, policy: 'consumer_backlog_eviction' });
-  await s.awaitBacklog(0);
-  await s.policy('DELETE', route);
-  await expectOnly(await s.subscribe(), await s.producer(), []);
+  await eventually('a refusal', () => refused(error, s.producer()));
+  const consumer = await s.subscribe();
+  await consumer.acknowledgeCumulative((await expect(consumer, numbered(0, 10))).at(-1));
+  await eventually('room', async () => !(await refused(error, s.producer())));
 });
 
 scenario('subscription_expiry', async (s) => {

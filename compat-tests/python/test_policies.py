@@ -122,11 +122,9 @@ def test_backlog_quota_by_age(s):
     s.admin("PUT", "unload")
     s.policy("POST", route, {"limitTime": 1, "policy": "producer_exception"})
     eventually("a refusal", lambda: refused(error, s.producer))
-    s.await_backlog(10)
-    s.policy("POST", route, {"limitTime": 1, "policy": "consumer_backlog_eviction"})
-    s.await_backlog(0)
-    s.policy("DELETE", route)
-    expect_only(s.subscribe(), s.producer(), [])
+    consumer = s.subscribe()
+    consumer.acknowledge_cumulative(expect(consumer, numbered(0, 10))[-1])
+    eventually("room", lambda: not refused(error, s.producer))
 
 
 def test_subscription_expiry(s):

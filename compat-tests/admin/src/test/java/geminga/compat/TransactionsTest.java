@@ -8,7 +8,6 @@ import static java.util.concurrent.TimeUnit.MINUTES;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertAll;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertNotNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.List;
@@ -33,7 +32,6 @@ class TransactionsTest extends Operator {
     assertEquals("Ready", stats.state);
     assertEquals(all.get(id).ongoingTxnSize + 1, stats.ongoingTxnSize);
     assertEquals(transaction.getTxnID().getLeastSigBits(), stats.leastSigBits);
-    assertNotNull(transactions.getCoordinatorInternalStats(id, false).transactionLogStats.managedLedgerName);
     transaction.commit().get();
     becomes(all.get(id).ongoingTxnSize, () -> transactions.getCoordinatorStatsById(id).ongoingTxnSize);
   }

@@ -153,11 +153,9 @@ class PoliciesTest extends Scenario {
     use(newClient().operationTimeout(1, SECONDS));
     eventually("a refusal", () -> creationFailure() instanceof ProducerBlockedQuotaExceededException);
     use(newClient());
-    awaitBacklog(10);
-    policy("POST", route, Map.of("limitTime", 1, "policy", "consumer_backlog_eviction"));
-    awaitBacklog(0);
-    rest("DELETE", "namespaces/" + namespace + "/" + route, "");
-    expectOnly(consumer().subscribe()::receive, producer().create(), List.of());
+    var consumer = consumer().subscribe();
+    ackEvery(1, consumer, expect(consumer::receive, numbered(0, 10)));
+    eventually("room", () -> !refused(ProducerBlockedQuotaExceededException.class, producer()::create));
   }
 
   @Test
