@@ -51,17 +51,16 @@ use tokio::{
     task::AbortHandle,
 };
 
-pub use access::*;
+pub use access::{Access, Action, Grants, TopicGrant, take_grants};
 pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;
 pub use lifecycle::MAX_PARTITIONS;
 pub use listing::TopicWatch;
-pub use operations::*;
 pub use pattern::TopicPattern;
 pub use registry::TopicKind;
-pub use tenancy::*;
-pub use txn::*;
+pub use tenancy::{BookieAffinity, NamespaceSpec, PolicyOwner};
+pub use txn::CoordinatorStats;
 
 use crate::{
     clock::Clock, config::Config, ledger::Quorum, managed_ledger::LogStore, metadata::MetadataStore,
