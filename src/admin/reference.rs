@@ -3,6 +3,8 @@
 
 use std::{collections::BTreeMap, env, fs, path::Path};
 
+use axum::http::Method;
+
 use super::{
     Metrics, all_routes,
     permission::Need,
@@ -72,24 +74,25 @@ fn the_page_of_routes_is_current() {
     }
 }
 
-/// Whether some request fits both, and neither has more literal text.
+/// Whether they have the same words in the same places. Any others are told apart by their rank.
 fn are_ambiguous(first: &str, second: &str) -> bool {
     let is_name = |segment: &str| segment.starts_with('{');
-    let literal = |path: &str| -> usize {
-        path.split('/')
-            .filter(|it| !is_name(it))
-            .map(str::len)
-            .sum()
-    };
     let mut pairs = first.split('/').zip(second.split('/'));
-    pairs.all(|(one, other)| one == other || is_name(one) || is_name(other))
+    pairs.all(|(one, other)| one == other || (is_name(one) && is_name(other)))
         && first.split('/').count() == second.split('/').count()
-        && literal(first) == literal(second)
+}
+
+#[test]
+fn of_two_routes_with_as_much_literal_text_the_earlier_text_wins() {
+    let routes = all_routes(Metrics::install());
+    let path = "/admin/v2/namespaces/a/n/clearBacklog/clearBacklog";
+    let found = routes.find(&Method::POST, path).unwrap();
+    assert!(found.pattern.0.ends_with("/clearBacklog/{subscription}"));
 }
 
 #[test]
 fn no_two_routes_are_ambiguous() {
-    assert!(are_ambiguous("/{a}/one", "/two/{b}") && are_ambiguous("/x/{a}", "/x/{b}"));
+    assert!(are_ambiguous("/x/{a}", "/x/{b}"));
     assert!(!are_ambiguous("/x/{a}", "/x/word") && !are_ambiguous("/x/one", "/x/two"));
     let routes = all_routes(Metrics::install());
     let spell =

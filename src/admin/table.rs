@@ -2,6 +2,7 @@
 //!
 //! As in Pulsar, of the routes that fit a request the one with the most literal text wins. So
 //! `brokers/health` comes before `brokers/{cluster}`, and a name may still equal a route's word.
+//! Of two with as much, the one whose literal text comes first wins.
 
 use std::sync::Arc;
 
@@ -58,8 +59,8 @@ impl Routes {
         } else {
             method
         };
-        let fitting = (self.0.iter()).filter_map(|it| Some((it.pattern.literal_bytes(path)?, it)));
-        match fitting.max_by_key(|(literal, route)| (route.method == wanted, *literal)) {
+        let fitting = (self.0.iter()).filter_map(|it| Some((it.pattern.rank(path)?, it)));
+        match fitting.max_by_key(|(rank, route)| (route.method == wanted, *rank)) {
             Some((_, route)) if route.method == wanted => Ok(route),
             Some(_) => {
                 let reason = format!("{path} does not take {method}");
@@ -78,11 +79,12 @@ impl Routes {
 }
 
 impl Pattern {
-    /// `None` if the path does not fit.
-    fn literal_bytes(&self, path: &str) -> Option<usize> {
-        let (mut segments, mut literal) = (path.split('/'), 0);
+    /// The bytes of literal text, and a bit for each segment that has some. `None` if the path
+    /// does not fit.
+    fn rank(&self, path: &str) -> Option<(usize, u32)> {
+        let (mut segments, mut literal, mut places) = (path.split('/'), 0_usize, 0_u32);
         for slot in self.0.split('/') {
-            let sent = segments.next()?;
+            let (sent, before) = (segments.next()?, literal);
             if slot == "{domain}" {
                 literal += Domain::parse(sent)?.as_str().len();
             } else if slot.starts_with('{') {
@@ -90,8 +92,9 @@ impl Pattern {
             } else {
                 literal += (slot == sent).then_some(sent.len())?;
             }
+            places = (places << 1) | u32::from(literal > before);
         }
-        segments.next().is_none().then_some(literal)
+        segments.next().is_none().then_some((literal, places))
     }
 }
 

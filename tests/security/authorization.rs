@@ -217,6 +217,12 @@ fn a_grant_on_a_topic_covers_its_partitions_survives_a_crash_and_ends_with_it() 
     let role = "a+b@example.com";
     grant(&broker, TOPIC, "a+b%40example.com", "consume");
     grant(&broker, TOPIC, "writer", "consume");
+    grant(
+        &broker,
+        &format!("{TOPIC}-partition-1"),
+        "writer",
+        "consume",
+    );
     broker.crash_and_restart();
     assert_eq!(
         as_root(&broker, "GET", &format!("{TOPIC}/permissions"), ""),
@@ -233,7 +239,8 @@ fn a_grant_on_a_topic_covers_its_partitions_survives_a_crash_and_ends_with_it() 
         [true, true, false, false]
     );
     for (request, body, status) in [
-        (format!("DELETE {TOPIC}/permissions/reader"), "", 412),
+        (format!("DELETE {TOPIC}/permissions/reader"), "", 204),
+        (format!("GET {TOPIC}2/permissions"), "", 404),
         (format!("DELETE {TOPIC}/permissions/writer"), "", 204),
         (format!("DELETE {NAMESPACE}/permissions/writer"), "", 204),
         (format!("POST {TOPIC}/permissions/x"), r#"["fly"]"#, 400),
@@ -247,6 +254,7 @@ fn a_grant_on_a_topic_covers_its_partitions_survives_a_crash_and_ends_with_it() 
         );
     }
     assert!(!may_look_up(&broker, "writer", "a/n/t"));
+    assert!(!may_look_up(&broker, "writer", "a/n/t-partition-1"));
     as_root(&broker, "DELETE", &format!("{TOPIC}/partitions"), "");
     as_root(&broker, "PUT", TOPIC, "");
     assert!(!may_look_up(&broker, role, "a/n/t"));

@@ -14,7 +14,7 @@ use crate::{
         table::Routes,
     },
     auth::Caller,
-    broker::{Access, Action, Broker, BrokerError, Grants, TopicGrant},
+    broker::{Access, Action, Broker, Grants, TopicGrant},
     names::{NamespaceName, SubscriptionName, TopicName},
 };
 
@@ -115,6 +115,7 @@ async fn revoke_subscription(
 }
 
 async fn of_topic(State(broker): State<Broker>, TopicPath(topic): TopicPath) -> Reply<Grants> {
+    broker.kind(&topic).await?;
     Ok(Json(broker.grants(topic.namespace(), Some(&topic)).await?))
 }
 
@@ -142,15 +143,13 @@ async fn change_topic(
     path: &Segments,
     actions: Option<Actions>,
 ) -> Done {
+    let namespace = topic.namespace().clone();
     let grant = TopicGrant {
-        topic: topic.clone(),
+        topic,
         role: path.text("{role}")?,
         actions,
     };
-    if !(broker.set_topic_grants(topic.namespace().clone(), vec![grant])).await? {
-        let reason = format!("the role has no permissions that are set on {topic} itself");
-        return Err(BrokerError::Invalid(reason).into());
-    }
+    broker.set_topic_grants(namespace, vec![grant]).await?;
     DONE
 }
 

@@ -98,18 +98,24 @@ impl AuthPolicies {
             .any(|action| any_of.contains(action))
     }
 
-    /// Returns whether there was something to revoke, or anything is granted.
+    /// Returns whether there was something to revoke, or anything is granted. Revoking reaches the
+    /// topic's partitions too.
     fn set(&mut self, grant: &TopicGrant) -> bool {
-        let (name, role) = (grant.topic.to_string(), &grant.role);
-        let grants = self.destination_auth.entry(name.clone()).or_default();
-        let before = match &grant.actions {
-            Some(actions) => grants.insert(role.clone(), actions.clone()),
-            None => grants.remove(role),
-        };
-        if grants.is_empty() {
-            self.destination_auth.remove(&name);
+        let name = grant.topic.to_string();
+        if let Some(actions) = &grant.actions {
+            let grants = self.destination_auth.entry(name).or_default();
+            grants.insert(grant.role.clone(), actions.clone());
+            return true;
         }
-        before.is_some() || grant.actions.is_some()
+        let mut revoked = false;
+        for (other, grants) in self.destination_auth.range_mut(name.clone()..) {
+            if !other.starts_with(name.as_str()) {
+                break;
+            }
+            revoked |= is_part(other, &grant.topic) && grants.remove(&grant.role).is_some();
+        }
+        self.destination_auth.retain(|_, grants| !grants.is_empty());
+        revoked
     }
 
     pub fn admits(&self, role: &str, subscription: &SubscriptionName) -> bool {
@@ -129,6 +135,12 @@ pub fn take_grants(request: &mut Policies, policies: &mut Policies) -> Result<()
         policies.insert(KEY.to_owned(), json!(auth));
     }
     Ok(())
+}
+
+/// Whether `name` is the topic's, or that of one of its partitions.
+fn is_part(name: &str, topic: &TopicName) -> bool {
+    TopicName::parse(name)
+        .is_ok_and(|name| name == *topic || name.as_partition().is_some_and(|it| it.0 == *topic))
 }
 
 fn check_role(role: &str) -> Result<(), BrokerError> {
@@ -220,13 +232,12 @@ impl Broker {
         known.then_some(()).ok_or(BrokerError::NotFound(unknown))
     }
 
-    /// Sets all or none. The topics are of one namespace, and exist. Returns false if it was only
-    /// to revoke what nobody had.
+    /// Sets all or none. The topics are of one namespace, and exist.
     pub async fn set_topic_grants(
         &self,
         namespace: NamespaceName,
         grants: Vec<TopicGrant>,
-    ) -> Result<bool, BrokerError> {
+    ) -> Result<(), BrokerError> {
         grants.iter().try_for_each(|it| check_role(&it.role))?;
         self.detach(|broker| async move {
             // Holding several topics would take their namespace's lock several times over.
@@ -260,7 +271,7 @@ impl Broker {
                 let changed = grants.iter().filter(|grant| auth.set(grant));
                 changed.count() > 0
             };
-            broker.change_grants(&namespace, &change).await
+            broker.change_grants(&namespace, &change).await.map(drop)
         })
         .await
     }
@@ -270,14 +281,10 @@ impl Broker {
         &self,
         topic: &TopicName,
     ) -> Result<(), BrokerError> {
-        let is_part = |name: &str| {
-            TopicName::parse(name).is_ok_and(|name| {
-                name == *topic || name.as_partition().is_some_and(|it| it.0 == *topic)
-            })
-        };
         let change = |auth: &mut AuthPolicies| {
             let before = auth.destination_auth.len();
-            auth.destination_auth.retain(|name, _| !is_part(name));
+            auth.destination_auth
+                .retain(|name, _| !is_part(name, topic));
             auth.destination_auth.len() < before
         };
         found(self.change_grants(topic.namespace(), &change).await).map(drop)
