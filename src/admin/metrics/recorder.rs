@@ -220,8 +220,8 @@ pub(super) fn render(cluster: &Labels, host: &str) -> String {
 }
 
 /// So that nobody who looks a series up waits for a page to be written.
-fn snapshot<T>(family: &Family<T>) -> BTreeMap<Key, Arc<T>> {
-    family.lock().clone()
+fn snapshot<T>(family: &Family<T>) -> Vec<(Key, Arc<T>)> {
+    Vec::from_iter(family.lock().clone())
 }
 
 #[cfg(test)]
