@@ -102,10 +102,9 @@ fn cache(broker: &Broker, it: &Totals) -> Group {
         ("pulsar_ml_cache_inserted_entries_total", cache.inserted_entries as f64),
         ("pulsar_ml_cache_evicted_entries_total", cache.removed_entries as f64),
         ("pulsar_ml_cache_evictions", cache.evictions as f64),
-        ("pulsar_ml_cache_hits_rate", it.hit_rate),
-        ("pulsar_ml_cache_hits_throughput", it.hit_throughput),
+        ("pulsar_ml_cache_hits_rate", it.read_rate),
+        ("pulsar_ml_cache_hits_throughput", it.read_throughput),
         ("pulsar_ml_cache_misses_rate", it.miss_rate),
-        ("pulsar_ml_cache_misses_throughput", it.miss_throughput),
     ];
     Group { values, ..Group::default() }
 }

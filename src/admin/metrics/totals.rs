@@ -28,7 +28,6 @@ totals! {
     backlog backlog_bytes delayed in_replay delay_index_bytes evictions_by_size evictions_by_age
     logical_bytes stored_bytes
     write_rate write_throughput read_rate read_throughput miss_rate
-    hit_rate hit_throughput miss_throughput
     open_txns committed_txns aborted_txns
 }
 
@@ -70,8 +69,6 @@ impl Totals {
             return traffic;
         }
         let writes = topic.writes.as_deref().copied().unwrap_or_default();
-        let hit_rate = (delivered.entry_rate - topic.cache_miss_rate).max(0.0);
-        let entry_bytes = ratio(delivered.byte_rate, delivered.entry_rate);
         Self {
             logs: 1.0,
             backlog: sum(|it| it.backlog_entries),
@@ -88,9 +85,6 @@ impl Totals {
             read_rate: delivered.entry_rate,
             read_throughput: delivered.byte_rate,
             miss_rate: topic.cache_miss_rate,
-            hit_rate,
-            hit_throughput: hit_rate * entry_bytes,
-            miss_throughput: topic.cache_miss_rate * entry_bytes,
             open_txns: topic.transactions.open as f64,
             committed_txns: topic.transactions.committed as f64,
             aborted_txns: topic.transactions.aborted as f64,
