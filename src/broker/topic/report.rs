@@ -149,7 +149,7 @@ impl TopicTask {
             writes: writes.map(|it| Box::new(it.last_minute(now.instant))),
             publish_throttles: self.throttles.publish_waits,
             storage_bytes: self.storage_bytes(),
-            copies: self.policy.quorum.map_or(1, |it| it.write as u64),
+            copies: self.context.logs.quorum().write as u64,
             backlog_bytes: self.backlog_bytes(),
             backlog_quota_bytes: self.policy.backlog_bytes.map(|it| it.limit),
             backlog_quota_age: self.policy.backlog_age.map(|it| it.limit),
