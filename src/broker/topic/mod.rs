@@ -188,14 +188,6 @@ impl Topic {
         .await
     }
 
-    /// The entry at exactly this position, if it is there.
-    pub async fn entry(&self, position: Position) -> Result<Option<Entry>, BrokerError> {
-        let scan = self
-            .call(move |task, reply, _| reply.send(Ok(task.log.scan(position, false))))
-            .await?;
-        Ok(scan.first().await?.filter(|it| it.position() == position))
-    }
-
     /// The last entry that can be delivered.
     pub async fn last_entry(&self) -> Result<Option<Entry>, BrokerError> {
         let scan = self
