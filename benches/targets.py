@@ -153,7 +153,8 @@ def delayed(bench: Rig, scale: float) -> Sample:
 
 def neighbour(bench: Rig, scale: float) -> Sample:
     """The quiet value is taken before and after the flood, so that drift cancels out."""
-    steady = f"produce --topic calm/n/t --rate 1000 --warm-up 500ms --count {500 + scaled(5000, scale)}"
+    count = 500 + scaled(5000, scale)
+    steady = f"produce --topic calm/n/t --rate 1000 --warm-up 500ms --count {count}"
     topics = [f"noisy/n/t{index}" for index in range(FLOODERS)]
 
     def p99(broker: Broker) -> float:

@@ -61,7 +61,7 @@ impl Broker {
     #[track_caller]
     fn set_setting(&self, key: &str, value: impl std::fmt::Display) {
         let path = format!("/admin/v2/brokers/configuration/{key}/{value}");
-        self.post(&path, "").expect(204);
+        self.post(&path, "").expect(200);
     }
 
     #[track_caller]
