@@ -123,17 +123,14 @@ impl Retention {
 
 impl PolicyValue for Retention {
     fn normalize(self) -> Result<Value, PolicyError> {
-        let in_range = self.minutes >= -1 && self.megabytes >= -1;
-        require(
-            in_range,
-            "time and size cannot be below -1, which is no limit",
-        )?;
-        let both = (self.minutes == 0) == (self.megabytes == 0);
-        require(
-            both,
-            "either both time and size are 0, or neither; -1 is no limit",
-        )?;
-        Ok(json!(self))
+        let rule = if self.minutes < -1 || self.megabytes < -1 {
+            "time and size cannot be below -1, which is no limit"
+        } else if (self.minutes == 0) != (self.megabytes == 0) {
+            "either both time and size are 0, or neither; -1 is no limit"
+        } else {
+            return Ok(json!(self));
+        };
+        Err(PolicyError::Malformed(rule.to_owned()))
     }
 }
 

@@ -105,8 +105,8 @@ fn bad_requests_are_refused_with_their_cause_and_change_nothing() {
                 400,
                 "retentionTimeInMinutes",
             ),
-            ("retention", retention(0, 5), 412, "both"),
-            ("retention", retention(-2, 5), 412, "below -1"),
+            ("retention", retention(0, 5), 400, "both"),
+            ("retention", retention(-2, 5), 400, "below -1"),
             ("maxConsumersPerSubscription", json!(-1), 412, "negative"),
             (
                 "publishRate",
