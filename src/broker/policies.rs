@@ -232,6 +232,21 @@ impl Broker {
         written
     }
 
+    /// Unsets both of a topic's sets, even if they cannot be read.
+    pub async fn clear_policies(&self, name: TopicName) -> Result<(), BrokerError> {
+        check_whole(&name)?;
+        self.detach(|broker| async move {
+            let _hold = broker.own(&name).await?;
+            let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
+            let logs = kind.logs(&name)?;
+            let written = broker.write_topic_policies(&name, Layers::default()).await;
+            broker.visit_soon(&logs, Duration::ZERO);
+            broker.tell_loaded(&name, logs).await;
+            written
+        })
+        .await
+    }
+
     /// The caller owns the topic, so there is no other writer.
     async fn write_topic_policies(
         &self,

@@ -229,3 +229,19 @@ fn a_compaction_threshold_wakes_a_topic_that_is_not_loaded() {
         read(&broker, &format!("{TOPICS}/t/compaction"))["status"] == "SUCCESS"
     });
 }
+
+#[test]
+fn all_of_a_topics_policies_are_removed_at_once() {
+    script(
+        &Broker::start(),
+        "
+        404 DELETE @/t/policies
+        204 PUT @/t
+        204 POST @/t/maxProducers 1
+        204 POST @/t/maxConsumers?isGlobal=true 1
+        204 DELETE @/t/policies
+        204 GET @/t/maxProducers
+        204 GET @/t/maxConsumers?isGlobal=true
+        ",
+    );
+}

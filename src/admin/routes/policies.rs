@@ -21,6 +21,9 @@ use crate::{
 };
 
 pub fn add(routes: &mut Routes) {
+    routes
+        .at(format!("{TOPIC}/policies"))
+        .delete(Need::TenantAdmin, clear);
     for &policy in POLICIES {
         // Entries of one map share their routes, which the first of them brings.
         if (entries(policy).next()).is_some_and(|(_, first)| first.shape != policy.shape) {
@@ -88,6 +91,11 @@ fn add_at(routes: &mut Routes, root: &str, policy: &'static Policy, Route(name, 
     }
     let suffix = policy.entry().map_or("", |_| "Map");
     routes.at(path + suffix).get(Need::TenantAdmin, read);
+}
+
+async fn clear(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
+    broker.clear_policies(name).await?;
+    DONE
 }
 
 /// Pulsar labels a string as JSON but sends it without quotes, and Java's client reads it so.
