@@ -28,23 +28,11 @@ impl Broker {
         let host = self.web;
         write!(
             socket,
-            "GET {path} HTTP/1.1
-Host: {host}
-Connection: close
-{headers}
-"
+            "GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n{headers}\r\n"
         )
         .unwrap();
         socket.read_to_string(&mut response).unwrap();
-        response
-            .split_once(
-                "
-
-",
-            )
-            .unwrap()
-            .0
-            .to_owned()
+        response.split_once("\r\n\r\n").unwrap().0.to_owned()
     }
 }
 
