@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 pub use client::LedgerClient;
 pub use description::Description;
 pub use reader::LedgerReader;
-pub use registry::Registry;
+pub use registry::{COOKIES, Registry};
 pub use writer::LedgerWriter;
 
 use crate::{

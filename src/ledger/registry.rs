@@ -14,7 +14,7 @@ use crate::{
 };
 
 const INSTANCE_ID: &str = "/ledgers/INSTANCEID";
-const COOKIES: &str = "/ledgers/cookies";
+pub const COOKIES: &str = "/ledgers/cookies";
 const LAYOUT: &str = "/ledgers/LAYOUT";
 const HIERARCHICAL: &str = "2\norg.apache.bookkeeper.meta.HierarchicalLedgerManagerFactory:1";
 

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::check_room;
-use crate::broker::{Broker, BrokerError, tenancy::missing};
+use crate::{
+    broker::{Broker, BrokerError, tenancy::missing},
+    ledger::COOKIES,
+};
 
-const COOKIES: &str = "/ledgers/cookies";
 const RACKS: &str = "/bookies";
 const MAX_PLACED_BOOKIES: usize = 4096;
 const MAX_NAME_BYTES: usize = 255;
