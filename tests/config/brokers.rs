@@ -103,12 +103,15 @@ fn a_shutdown_over_rest_is_as_orderly_as_a_signal() {
 #[test]
 fn missing_features_are_named() {
     let broker = Broker::start();
+    script(&broker, "501 PUT worker/rebalance");
     for (path, feature) in [
         (
             "v2/persistent/public/default/t/shadowTopics",
             "shadow topics",
         ),
         ("v2/worker/cluster", "Functions"),
+        ("v2/worker/cluster/leader/ready", "Functions"),
+        ("v2/worker/leader/drain", "Functions"),
         ("v2/worker-stats/metrics", "Functions"),
         ("v3/functions/public/default", "Functions"),
         ("v3/sink/public/default/a", "sinks"),

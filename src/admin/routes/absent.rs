@@ -19,10 +19,12 @@ pub fn add(routes: &mut Routes) {
     for path in [
         "worker/{name}",
         "worker/cluster/leader",
+        "worker/cluster/leader/ready",
+        "worker/leader/drain",
         "worker-stats/{name}",
     ] {
         let at = routes.at(format!("/admin/v2/{path}"));
-        at.refuse(READ, Need::SuperUser, FUNCTIONS);
+        at.refuse(&[Method::GET, Method::PUT], Need::SuperUser, FUNCTIONS);
     }
     // pulsar-manager uses the singular.
     for (root, feature) in [
