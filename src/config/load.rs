@@ -121,6 +121,11 @@ impl Loaded {
                 let setting = given.describe(key, false);
                 return Err(ConfigError(format!("{setting}: expected true or false")));
             }
+        } else if let Some(meant) = unknown::meant_for_security(key).filter(|_| !value.is_empty()) {
+            let setting = given.describe(&shown(key), true);
+            return Err(ConfigError(format!(
+                "{setting}: did you mean the security setting {meant}? Correct or remove it to start"
+            )));
         } else if !value.trim_matches('=').is_empty() || unknown::meant(key).is_some() {
             // A bare word is left unnamed: it may be a piece of a secret that an editor has wrapped.
             self.ignored.push(key.to_owned());

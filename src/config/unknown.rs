@@ -1,7 +1,7 @@
 //! Keys that Geminga does not act on: those of Pulsar that mean nothing here, and likely typos.
 
 use super::{
-    declarations,
+    declaration, declarations,
     given::shown,
     load::VARIABLE_PREFIX,
     unsupported::{self, OVERRIDDEN},
@@ -50,6 +50,11 @@ fn closest(key: &str, max_edits: usize) -> Option<&'static str> {
 /// What a key in a file is likely a typo of.
 pub fn meant(key: &str) -> Option<&'static str> {
     (!is_inert(key)).then(|| closest(key, MAX_EDITS))?
+}
+
+/// The security setting that a key is likely a typo of. Passing over it could leave the broker open.
+pub fn meant_for_security(key: &str) -> Option<&'static str> {
+    meant(key).filter(|known| declaration(known).is_some_and(|it| it.group == "Security"))
 }
 
 /// Why a key cannot be given on the command line, where none is there by inheritance.

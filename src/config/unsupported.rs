@@ -55,6 +55,11 @@ pub const OVERRIDDEN: &[(&str, &str, &str)] = &[
     ("managedLedgerMaxReadsInFlightSizeInMB", "0", BOUNDED),
     ("maxMessagePublishBufferSizeInMB", "-1", BOUNDED),
     (
+        "topicLevelPoliciesEnabled",
+        "false",
+        "a topic can always have policies of its own",
+    ),
+    (
         "webSocketServiceEnabled",
         "true",
         "Geminga has no WebSocket API",

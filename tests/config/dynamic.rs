@@ -45,6 +45,7 @@ fn a_change_is_validated_outlasts_a_crash_and_can_be_taken_back() {
     let runtime = read(&broker, "brokers/configuration/runtime");
     assert_eq!(runtime["defaultNumPartitions"], "2");
     assert_eq!(runtime["allowAutoTopicCreationType"], "partitioned");
+    assert_eq!(runtime["topicLevelPoliciesEnabled"], "true");
     assert_eq!(runtime["webServicePort"], broker.web.port().to_string());
 }
 

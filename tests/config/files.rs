@@ -39,6 +39,8 @@ managedLedgerMaxReadsInFlightSizeInMB=0
 managedLedgerOffloadAutoTriggerSizeThresholdBytes=-1
 journalSyncData=false
 webSocketServiceEnabled=true
+topicLevelPoliciesEnabled=false
+maxPendingPublishdRequestsPerConnection=1000
 numIOThreads=8
 loadBalancerEnabled=true
 ";
@@ -118,18 +120,35 @@ fn what_is_printed_loads_again_and_says_where_it_came_from() {
 #[test]
 fn typos_get_a_suggestion_and_pulsars_own_keys_none() {
     let file = "numIOThreads=4\ndiskUsageLwmThreshold=1\nledgerStorageClass=a\n\
-                authenticationEnabeld=true\nPULSAR_PREFIX_clusterName=a\ncolour=red\nunset=\n";
+                maxMesageSize=2048\nPULSAR_PREFIX_clusterName=a\ncolour=red\nunset=\n";
     let (ignored, warnings) = check(file, &["--ignored"]).unwrap();
     assert_eq!(
         warnings,
         "warning: ignoring 3 of Pulsar's settings with no effect here \
          (see `geminga config --ignored`), and 3 unknown settings: \
          PULSAR_PREFIX_clusterName (did you mean clusterName?), \
-         authenticationEnabeld (did you mean authenticationEnabled?), colour\n"
+         maxMesageSize (did you mean maxMessageSize?), colour\n"
     );
     assert_eq!(ignored.lines().count(), 6, "{ignored}");
     let refusal = check("", &["--set", "numIOThreads=4"]).unwrap_err();
     assert!(refusal.contains("has no effect"), "{refusal}");
+}
+
+#[test]
+fn a_misspelt_security_setting_is_not_passed_over() {
+    for (typo, meant) in [
+        ("authenticationEnabeld", "authenticationEnabled"),
+        ("authorization_enabled", "authorizationEnabled"),
+        ("tokenSecretkey", "tokenSecretKey"),
+    ] {
+        let refusal = check(format!("{typo}=hush"), &[]).unwrap_err();
+        let expected =
+            format!("{typo}=(hidden) (a.conf line 1): did you mean the security setting {meant}?");
+        assert!(refusal.contains(&expected), "{refusal}");
+        // With no value it asks for nothing.
+        let (_, warning) = check(format!("{typo}="), &[]).unwrap();
+        assert!(warning.contains(meant), "{warning}");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod brokers;
 mod clusters;
 mod dynamic;
 mod files;
+mod limits;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -20,6 +20,8 @@ use crate::{
 const ROOT: &str = "/admin/v2/brokers/configuration";
 /// The folder `metadata` of the data directory.
 const METADATA_URL: &str = "sled:metadata";
+/// No setting turns them off, but Dekaf hides a topic's policies unless it reads this.
+const TOPIC_POLICIES: (&str, &str) = ("topicLevelPoliciesEnabled", "true");
 
 pub fn add(routes: &mut Routes) {
     let need = Need::SuperUser;
@@ -43,8 +45,9 @@ async fn stored(State(broker): State<Broker>) -> Reply<BTreeMap<String, String>>
 
 async fn in_force(State(broker): State<Broker>) -> Json<BTreeMap<String, String>> {
     let config = broker.config();
-    let pairs = declarations().map(|it| (it.key.to_owned(), config.text(it).to_owned()));
-    Json(pairs.collect())
+    let pairs = declarations().map(|it| (it.key, config.text(it)));
+    let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
+    Json(pairs.chain([TOPIC_POLICIES]).map(owned).collect())
 }
 
 /// Answers 200, which the Go client's tests compare.

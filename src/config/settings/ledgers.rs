@@ -30,4 +30,8 @@ settings! {
     "managedLedgerCacheEvictionTimeThresholdMillis" managed_ledger_cache_eviction_time_threshold_millis: u32 = "1000", 1..=MAX;
     /// Memory for reads from bookies that are under way.
     "managedLedgerMaxReadsInFlightSizeInMB" managed_ledger_max_reads_in_flight_size_in_mb: u32 = "32", 1..=65_536;
+    /// Most entries that one analyzeBacklog request reads.
+    "subscriptionBacklogScanMaxEntries" backlog_scan_max_entries: u32 = "10000", 1..=1_000_000;
+    /// An analyzeBacklog request stops after this long.
+    "subscriptionBacklogScanMaxTimeMs" backlog_scan_max_time_ms: u32 = "120000";
 }

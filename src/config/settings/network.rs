@@ -28,6 +28,8 @@ settings! {
     "keepAliveIntervalSeconds" keep_alive_interval_seconds: u32 = "30";
     /// How long a client has to answer a ping when another one wants its producer name or Exclusive subscription.
     "connectionLivenessCheckTimeoutMillis" connection_liveness_check_timeout_millis: u32 = "5000", 1..=MAX;
+    /// Most characters in the keys and values of a consumer's properties.
+    "maxConsumerMetadataSize" max_consumer_metadata_size: u32 = "1024";
     /// How long a shutdown may wait for writes and acknowledgements to become durable.
     live "brokerShutdownTimeoutMs" broker_shutdown_timeout_ms: u32 = "60000", 1..=MAX;
     /// /status.html answers 200 while this file exists, and otherwise 404.
