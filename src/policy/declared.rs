@@ -318,7 +318,6 @@ policies! {
         namespace: Post "subscriptionTypesEnabled",
         topic: Post "subscriptionTypesEnabled",
         unset: Unset::Blank("[]"),
-        topic_unset: "[]",
         setting: |config| {
             let is_on = |kind: &_| *kind != SubscriptionKind::KeyShared || config.policies.key_shared_enabled;
             SubscriptionKinds(config.policies.subscription_types_enabled.iter().copied().filter(is_on).collect())

@@ -88,6 +88,7 @@ pub struct Limits {
     pub consumers_per_subscription: Option<u32>,
     pub unacked_per_consumer: Option<u32>,
     pub unacked_per_subscription: Option<u32>,
+    /// Only if it is below the broker's own, which doors see to.
     pub message_bytes: Option<u32>,
     pub delivery_delay: Option<Duration>,
 }

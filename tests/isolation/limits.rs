@@ -82,6 +82,34 @@ fn subscriptions_beyond_the_limit_are_not_made() {
 }
 
 #[test]
+fn an_added_partition_gets_every_subscription_whatever_the_limit() {
+    let broker = Broker::start();
+    let partitions = format!("{TOPICS}/t/partitions");
+    broker.put(&partitions, "2").expect(204);
+    for name in ["a", "b"] {
+        let route = format!("{TOPICS}/t/subscription/{name}");
+        broker.put(&route, "").expect(204);
+    }
+    broker.set(&format!("{TOPICS}/t/maxSubscriptionsPerTopic"), json!(1));
+    broker.set(&partitions, json!(3));
+    broker.producer("t-partition-2").send("x");
+    let backlogs = ["a", "b"].map(|it| broker.backlog("t-partition-2", it));
+    assert_eq!(backlogs, [1, 1]);
+}
+
+#[test]
+fn settings_require_encryption_and_turn_key_shared_off() {
+    let setup = Setup::default().set("encryptionRequireOnProducer", true);
+    let broker = setup.set("subscriptionKeySharedEnable", false).start();
+    broker.set(&format!("{NAMESPACE}/encryptionRequired"), json!(false));
+    let plain = broker.try_producer(Producer::command("t"));
+    assert_eq!(code(plain), ServerError::MetadataError);
+    let keyed = broker.try_consumer(Subscribe::key_shared("t", "s"));
+    assert_eq!(code(keyed), ServerError::NotAllowedError);
+    broker.consumer(Subscribe::shared("t", "s"));
+}
+
+#[test]
 fn delivery_stops_at_a_limit_on_unacknowledged_messages() {
     let broker = Broker::start();
     let by_consumer = levels(

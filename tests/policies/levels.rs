@@ -118,7 +118,7 @@ fn cases() -> Vec<Case> {
         case("autoSubscriptionCreation", "/autoSubscriptionCreationOverride", "allowAutoSubscriptionCreation=false",
             [false, true, false].map(auto_subscription)),
         case("subscriptionTypesEnabled", "/subscription_types_enabled", "subscriptionTypesEnabled=Failover",
-            [json!(["Failover"]), json!(["Exclusive", "Key_Shared"]), json!(["Shared"])]).unset(json!([]), json!([])),
+            [json!(["Failover"]), json!(["Exclusive", "Key_Shared"]), json!(["Shared"])]).unset(json!([]), null()),
         case("encryptionRequired|", "/encryption_required", "", flags(false)).unset(json!(false), null()),
         case("subscriptionAuthMode|", "/subscription_auth_mode", "", ["None", "Prefix", ""].map(Value::from)).unset(json!("None"), null()),
         case("persistence", "/persistence", "", [persistence(1, 1, 1), persistence(3, 2, 2), persistence(0, 0, 0)]),

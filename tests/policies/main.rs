@@ -12,6 +12,7 @@ mod namespaces;
 mod quotas;
 mod retention;
 mod routes;
+mod switches;
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 

@@ -1,11 +1,14 @@
 //! The sum of a topic's statistics over its partitions.
 
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use crate::broker::stats::{
     ClientInfo, CompactionStats, ConsumerStats, ProducerStats, SubscriptionStats, TopicStats,
     Traffic,
 };
+
+/// Where each client is in a sum, by its name and its rank among its namesakes on one partition.
+type Places = BTreeMap<(String, usize), usize>;
 
 /// The earlier of two times, where 0 is never.
 fn earlier(one: u64, other: u64) -> u64 {
@@ -16,6 +19,8 @@ fn earlier(one: u64, other: u64) -> u64 {
 /// Leaves out what only the metrics page shows.
 pub fn total(partitions: impl Iterator<Item = TopicStats>) -> TopicStats {
     let mut sum = TopicStats::default();
+    let mut producer_places = Places::new();
+    let mut consumer_places = BTreeMap::<_, Places>::new();
     for stats in partitions {
         add_traffic(&mut sum.published, stats.published);
         add_traffic(&mut sum.delivered, stats.delivered);
@@ -40,12 +45,19 @@ pub fn total(partitions: impl Iterator<Item = TopicStats>) -> TopicStats {
         let add = |sum: &mut ProducerStats, it: ProducerStats| {
             add_traffic(&mut sum.published, it.published);
         };
-        add_clients(&mut sum.producers, stats.producers, |it| &it.client, add);
-        for (name, stats) in stats.subscriptions {
-            match sum.subscriptions.entry(name) {
-                Entry::Occupied(mut sum) => add_subscription(sum.get_mut(), stats),
-                Entry::Vacant(place) => drop(place.insert(stats)),
-            }
+        let (all, places) = (&mut sum.producers, &mut producer_places);
+        add_clients(all, places, stats.producers, |it| &it.client, add);
+        for (name, mut stats) in stats.subscriptions {
+            let more = std::mem::take(&mut stats.consumers);
+            let places = consumer_places.entry(name.clone()).or_default();
+            let all = match sum.subscriptions.entry(name) {
+                Entry::Occupied(mut found) => {
+                    add_subscription(found.get_mut(), stats);
+                    &mut found.into_mut().consumers
+                }
+                Entry::Vacant(place) => &mut place.insert(stats).consumers,
+            };
+            add_clients(all, places, more, |it| &it.client, add_consumer);
         }
     }
     sum
@@ -73,16 +85,21 @@ fn add_compaction(sum: &mut CompactionStats, more: CompactionStats) {
 /// Clients that share a name on one partition stay apart.
 fn add_clients<T>(
     sum: &mut Vec<T>,
+    places: &mut Places,
     more: Vec<T>,
     client: fn(&T) -> &ClientInfo,
     add: fn(&mut T, T),
 ) {
-    let mut unmatched = Vec::from_iter(0..sum.len());
+    let mut namesakes = BTreeMap::<String, usize>::new();
     for stats in more {
-        let same = |index: &usize| client(&sum[*index]).name == client(&stats).name;
-        match unmatched.iter().position(same) {
-            Some(found) => add(&mut sum[unmatched.remove(found)], stats),
-            None => sum.push(stats),
+        let name = client(&stats).name.clone();
+        let rank = namesakes.entry(name.clone()).or_default();
+        *rank += 1;
+        let place = *places.entry((name, *rank)).or_insert(sum.len());
+        if place < sum.len() {
+            add(&mut sum[place], stats);
+        } else {
+            sum.push(stats);
         }
     }
 }
@@ -129,12 +146,6 @@ fn add_subscription(sum: &mut SubscriptionStats, more: SubscriptionStats) {
         .take_if(|name| Some(&*name) != more.active_consumer.as_ref());
     sum.last_acked_ms = sum.last_acked_ms.max(more.last_acked_ms);
     sum.last_delivered_ms = sum.last_delivered_ms.max(more.last_delivered_ms);
-    add_clients(
-        &mut sum.consumers,
-        more.consumers,
-        |it| &it.client,
-        add_consumer,
-    );
 }
 
 fn add_consumer(sum: &mut ConsumerStats, more: ConsumerStats) {
@@ -153,4 +164,38 @@ fn add_consumer(sum: &mut ConsumerStats, more: ConsumerStats) {
     sum.drained += more.drained;
     // Each partition shares out its keys on its own.
     sum.hash_ranges.clear();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn partition(names: &[&str]) -> TopicStats {
+        let producer = |name: &&str| ProducerStats {
+            client: ClientInfo {
+                name: (*name).to_owned(),
+                ..ClientInfo::default()
+            },
+            client_id: 0,
+            access_mode: "Shared",
+            published: Traffic {
+                messages: 1,
+                ..Traffic::default()
+            },
+        };
+        TopicStats {
+            producers: names.iter().map(producer).collect(),
+            ..TopicStats::default()
+        }
+    }
+
+    #[test]
+    fn clients_are_joined_across_partitions_but_not_within_one() {
+        let partitions = [partition(&["a", "b", "a"]), partition(&["c", "a"])];
+        let sum = total(partitions.into_iter());
+        let shown = sum.producers.iter();
+        let shown =
+            Vec::from_iter(shown.map(|it| (it.client.name.as_str(), it.published.messages)));
+        assert_eq!(shown, [("a", 2), ("b", 1), ("a", 1), ("c", 1)]);
+    }
 }

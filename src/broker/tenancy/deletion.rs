@@ -115,7 +115,10 @@ impl Broker {
         self.delete_resource_quotas(name).await?;
         catalog.remove(&local_policies_path(name)).await?;
         let _turn = self.0.tenancy.lock().await;
-        Ok(catalog.remove(&path).await?)
+        let removed = catalog.remove(&path).await;
+        // A watcher would otherwise be told of the topics of the next namespace of this name.
+        self.grants_changed();
+        Ok(removed?)
     }
 
     async fn remove_topics(&self, names: Vec<TopicName>) -> Result<(), BrokerError> {
@@ -130,8 +133,11 @@ impl Broker {
     }
 
     pub async fn delete_tenant(&self, name: String) -> Result<(), BrokerError> {
-        self.detach(|broker| async move { broker.remove_tenant(&name).await })
-            .await
+        self.detach(|broker| async move {
+            let _turn = broker.0.tenancy.lock().await;
+            broker.remove_tenant(&name).await
+        })
+        .await
     }
 
     /// With all its namespaces and their topics.
@@ -165,11 +171,15 @@ impl Broker {
                 self.remove_namespace(&namespace).await?;
             }
         }
+        let _turn = self.0.tenancy.lock().await;
+        if self.is_marked(&tenant_path(name)).await? != Some(true) {
+            return Ok(());
+        }
         self.remove_tenant(name).await
     }
 
+    /// The caller holds the tenancy.
     async fn remove_tenant(&self, name: &str) -> Result<(), BrokerError> {
-        let _turn = self.0.tenancy.lock().await;
         if let Some(namespace) = self.namespaces(name).await?.first() {
             let reason = format!("tenant {name} still has namespaces, such as {namespace}");
             return Err(BrokerError::NotEmpty(reason));

@@ -63,15 +63,10 @@ impl TopicTask {
         Ok(())
     }
 
-    /// The broker's own limit is on the payload alone, and doors see to it.
-    fn size_limit(&self) -> Option<u32> {
-        let own = self.policy.limits.message_bytes;
-        own.filter(|&it| it < self.context.config.messaging.max_message_size)
-    }
-
     /// Whether `check_send` could refuse one that has no delay or transaction.
     pub(super) fn may_refuse(&self, sends: &Sends) -> bool {
-        self.size_limit().is_some() || (self.policy.encryption_required && sends.has_cleartext)
+        self.policy.limits.message_bytes.is_some()
+            || (self.policy.encryption_required && sends.has_cleartext)
     }
 
     pub(super) fn check_send(
@@ -85,7 +80,7 @@ impl TopicTask {
             return Err(BrokerError::Unencrypted);
         }
         // Clients cut chunks to the broker's limit, and never hear of the topic's.
-        if let Some(limit) = self.size_limit().filter(|_| !facts.is_chunk)
+        if let Some(limit) = policy.limits.message_bytes.filter(|_| !facts.is_chunk)
             && entry.size() > limit as usize
         {
             return Err(BrokerError::NotAllowed(format!(

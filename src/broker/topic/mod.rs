@@ -30,7 +30,7 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
 pub use request::{AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, SubscriptionSpec};
-use request::{CreateSubscription, Request};
+use request::{CreateSubscription, Origin, Request};
 pub use sends::Sends;
 use task::TopicTask;
 use tokio::sync::mpsc;
@@ -82,24 +82,38 @@ impl Topic {
         start: Position,
         properties: BTreeMap<String, String>,
     ) -> Result<(), BrokerError> {
-        let request = |reply| CreateSubscription {
-            name,
-            start,
-            properties,
-            automatic: false,
-            reply,
-        };
-        self.ask(|reply| Request::CreateSubscription(Box::new(request(reply))))
+        self.add_subscription(name, start, properties, Origin::Request)
             .await
     }
 
     /// Creates a producer's initial subscription, at the earliest entry, unless it exists.
     pub async fn ensure_subscription(&self, name: SubscriptionName) -> Result<(), BrokerError> {
+        self.add_subscription(name, Position::EARLIEST, BTreeMap::new(), Origin::Client)
+            .await
+    }
+
+    /// Gives a new partition a subscription of the others, at the earliest entry.
+    pub async fn inherit_subscription(
+        &self,
+        name: SubscriptionName,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), BrokerError> {
+        self.add_subscription(name, Position::EARLIEST, properties, Origin::Sibling)
+            .await
+    }
+
+    async fn add_subscription(
+        &self,
+        name: SubscriptionName,
+        start: Position,
+        properties: BTreeMap<String, String>,
+        origin: Origin,
+    ) -> Result<(), BrokerError> {
         let request = |reply| CreateSubscription {
             name,
-            start: Position::EARLIEST,
-            properties: BTreeMap::new(),
-            automatic: true,
+            start,
+            properties,
+            origin,
             reply,
         };
         self.ask(|reply| Request::CreateSubscription(Box::new(request(reply))))

@@ -121,12 +121,21 @@ pub(super) struct AttachConsumer {
     pub reply: Reply<()>,
 }
 
+/// Why a subscription is made without a consumer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Request,
+    /// On behalf of a client: the policy must allow it, and it is no error if it exists.
+    Client,
+    /// The topic's other partitions have it, so no policy may keep it from this one.
+    Sibling,
+}
+
 pub(super) struct CreateSubscription {
     pub name: SubscriptionName,
     pub start: Position,
     pub properties: BTreeMap<String, String>,
-    /// On behalf of a client: the setting must allow it, and it is no error if it exists.
-    pub automatic: bool,
+    pub origin: Origin,
     pub reply: Reply<()>,
 }
 

@@ -6,7 +6,7 @@ use futures_util::{FutureExt, future::join_all};
 
 use super::{
     LastMessage, SeekTarget, SubscriptionSpec,
-    request::{AttachConsumer, ConsumerRequest, CreateSubscription, Request},
+    request::{AttachConsumer, ConsumerRequest, CreateSubscription, Origin, Request},
     task::{Phase, TopicTask},
 };
 use crate::{
@@ -35,9 +35,10 @@ impl TopicTask {
             name,
             start,
             properties,
-            automatic,
+            origin,
             reply,
         } = *create;
+        let automatic = origin == Origin::Client;
         match self.subscriptions.get_mut(&name) {
             Some(existing) if automatic && existing.is_durable() => {
                 return existing.reply_when_settled(reply);
@@ -57,6 +58,11 @@ impl TopicTask {
                 return reply.send(Err(BrokerError::NotAllowed(reason.to_owned())));
             }
             None => {}
+        }
+        if origin != Origin::Sibling
+            && let Err(error) = self.check_room_for_subscription()
+        {
+            return reply.send(Err(error));
         }
         self.chores.ages_quiet_until_ms = 0;
         match self.new_subscription(&name, true, start, properties, now) {
@@ -79,7 +85,6 @@ impl TopicTask {
         now: Now,
     ) -> Result<Subscription, BrokerError> {
         check_limit(self.subscriptions.len(), MAX_SUBSCRIPTIONS, "subscriptions")?;
-        self.check_room_for_subscription()?;
         let acks = AckSet::starting_at(start, self.log.view(true));
         let cursor = if durable {
             let (logs, topic) = (self.context.logs.clone(), self.name.clone());
@@ -184,6 +189,7 @@ impl TopicTask {
                 return Err(no_subscription(name));
             }
             None => {
+                self.check_room_for_subscription()?;
                 let start = self.start_of(&attach.subscription);
                 let mut new =
                     self.new_subscription(name, *durable, start, properties.clone(), now)?;

@@ -6,7 +6,8 @@ use crate::config::{
     value::TopicType,
 };
 
-const MOST_PARTITIONS: u32 = 10_000;
+/// Of one topic, whatever the settings say.
+pub const MAX_PARTITIONS: u32 = 10_000;
 
 settings! {
     Policies, "Policies":
@@ -16,7 +17,7 @@ settings! {
     /// What such a topic is: non-partitioned or partitioned.
     live "allowAutoTopicCreationType" allow_auto_topic_creation_type: TopicType = "non-partitioned";
     /// Partitions of an automatically created partitioned topic.
-    live "defaultNumPartitions" default_num_partitions: u32 = "1", 1..=MOST_PARTITIONS;
+    live "defaultNumPartitions" default_num_partitions: u32 = "1", 1..=MAX_PARTITIONS;
     /// Create a durable subscription when a consumer first uses it.
     live "allowAutoSubscriptionCreation" allow_auto_subscription_creation: bool = "true";
     /// Unacknowledged messages at which a Shared or Key_Shared consumer gets no more. 0 is no limit.
@@ -158,8 +159,8 @@ settings! {
 impl Policies {
     pub fn most_partitions(&self) -> u32 {
         match self.max_partitions {
-            0 => MOST_PARTITIONS,
-            limit => limit.min(MOST_PARTITIONS),
+            0 => MAX_PARTITIONS,
+            limit => limit.min(MAX_PARTITIONS),
         }
     }
 }
