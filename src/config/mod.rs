@@ -19,5 +19,5 @@ pub use given::{ConfigError, HIDDEN};
 pub use listeners::Scheme;
 pub use load::{Loaded, Sources};
 pub use properties::escape;
-pub use settings::{Config, Declaration, declaration, declarations, grouped};
+pub use settings::{Config, Declaration, MAX_PARTITIONS, declaration, declarations, grouped};
 pub use value::{Digest, Provider, TopicType};

@@ -21,7 +21,7 @@ fn non_persistent_topics_are_created_listed_and_deleted_apart_from_their_namesak
         204 PUT ^/p/partitions 1
         204 POST ^/p/partitions 2
         404 GET ~/p/partitions
-        405 POST ^/t/terminate
+        406 POST ^/t/terminate
         405 GET ^/t/lastMessageId
         200 GET /lookup/v2/topic/non-persistent/public/default/t
         ",

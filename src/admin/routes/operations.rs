@@ -106,6 +106,10 @@ async fn last_message_id(State(broker): State<Broker>, TopicPath(name): TopicPat
 }
 
 async fn terminate(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    if !name.is_persistent() {
+        let reason = format!("topic {name} stores nothing, and cannot be terminated");
+        return Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, reason));
+    }
     let last = broker.terminate(&name).await?;
     Ok(Json(message_id(last, partition_index(&name))))
 }

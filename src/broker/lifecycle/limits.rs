@@ -7,10 +7,9 @@ use crate::{
         Broker, BrokerError,
         locks::{Exclusive, Scope},
     },
+    config::MAX_PARTITIONS,
     names::TopicName,
 };
-
-pub const MAX_PARTITIONS: u32 = 10_000;
 
 impl Broker {
     pub fn check_partition_count(&self, name: &TopicName, count: u32) -> Result<(), BrokerError> {

@@ -6,7 +6,6 @@ mod limits;
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
-pub use limits::MAX_PARTITIONS;
 
 use super::{
     Broker, BrokerError, Partitioned, TopicKind,
@@ -17,6 +16,7 @@ use super::{
     stats::SubscriptionStats,
     topic::Topic,
 };
+pub use crate::config::MAX_PARTITIONS;
 use crate::{
     metadata::Expect,
     names::{Position, SubscriptionName, TopicName},

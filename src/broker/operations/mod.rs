@@ -108,7 +108,7 @@ impl Broker {
         let topic = &self.load(partition, &TopicKind::Partition).await?;
         let create = |(name, properties): (String, Properties)| async move {
             let name = SubscriptionName::parse(&name)?;
-            match (topic.create_subscription(name, Position::EARLIEST, properties)).await {
+            match topic.inherit_subscription(name, properties).await {
                 Err(BrokerError::AlreadyExists(_)) => Ok(()),
                 outcome => outcome,
             }

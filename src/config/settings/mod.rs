@@ -87,6 +87,8 @@ mod network;
 mod policies;
 mod security;
 
+pub use policies::MAX_PARTITIONS;
+
 const MAX_INT: i64 = i32::MAX as i64;
 const MAX: u32 = i32::MAX as u32;
 
