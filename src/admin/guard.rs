@@ -12,12 +12,12 @@ use axum::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    browser,
+    ROUTES, browser,
     error::Refusal,
     legacy::{self, Legacy},
     limits::Limits,
     permission::{self, Need},
-    table::{Action, Routes},
+    table::Action,
 };
 use crate::{
     auth::{Authenticator, Caller, Origin, Rejection},
@@ -25,7 +25,6 @@ use crate::{
 };
 
 pub struct Guard {
-    pub routes: Routes,
     pub broker: Broker,
     pub authenticator: Arc<Authenticator>,
     pub limits: Limits,
@@ -45,7 +44,7 @@ impl Guard {
         }
         self.limits.check_rate()?;
         normalize_path(&mut parts)?;
-        let route = self.routes.find(&parts.method, parts.uri.path());
+        let route = ROUTES.find(&parts.method, parts.uri.path());
         let need = match route.as_ref().map_or(Need::SuperUser, |it| it.need) {
             Need::Scrape if !config.security.authenticate_metrics_endpoint => Need::Nothing,
             need => need,

@@ -16,9 +16,9 @@ mod server;
 mod stats;
 mod table;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-pub use self::metrics::Metrics;
+pub use self::metrics::install_metrics;
 use crate::{
     auth::{Authenticator, Entrances},
     broker::Broker,
@@ -29,11 +29,9 @@ pub async fn serve(
     entrances: Entrances,
     authenticator: Arc<Authenticator>,
     broker: Broker,
-    metrics: Metrics,
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
     let guard = guard::Guard {
-        routes: all_routes(metrics),
         limits: limits::Limits::new(&broker.config()),
         broker,
         authenticator,
@@ -41,8 +39,9 @@ pub async fn serve(
     server::run(entrances, Arc::new(guard), stop).await;
 }
 
-fn all_routes(metrics: Metrics) -> table::Routes {
+/// Built at the first request, so that start-up does not wait for it.
+static ROUTES: LazyLock<table::Routes> = LazyLock::new(|| {
     let mut routes = routes::all();
-    metrics.add_routes(&mut routes);
+    metrics::add_routes(&mut routes);
     routes
-}
+});

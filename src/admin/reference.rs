@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, env, fs, path::Path};
 use axum::http::Method;
 
 use super::{
-    Metrics, all_routes,
+    ROUTES,
     permission::Need,
     table::{Action, Route},
 };
@@ -45,7 +45,7 @@ fn describe(need: Need) -> &'static str {
 
 #[test]
 fn the_page_of_routes_is_current() {
-    let routes = all_routes(Metrics::install());
+    let routes = &*ROUTES;
     let mut rows = BTreeMap::<_, Vec<_>>::new();
     for route in routes.iter() {
         let refused = match route.action {
@@ -84,7 +84,7 @@ fn are_ambiguous(first: &str, second: &str) -> bool {
 
 #[test]
 fn of_two_routes_with_as_much_literal_text_the_earlier_text_wins() {
-    let routes = all_routes(Metrics::install());
+    let routes = &*ROUTES;
     let path = "/admin/v2/namespaces/a/n/clearBacklog/clearBacklog";
     let found = routes.find(&Method::POST, path).unwrap();
     assert!(found.pattern.0.ends_with("/clearBacklog/{subscription}"));
@@ -94,7 +94,7 @@ fn of_two_routes_with_as_much_literal_text_the_earlier_text_wins() {
 fn no_two_routes_are_ambiguous() {
     assert!(are_ambiguous("/x/{a}", "/x/{b}"));
     assert!(!are_ambiguous("/x/{a}", "/x/word") && !are_ambiguous("/x/one", "/x/two"));
-    let routes = all_routes(Metrics::install());
+    let routes = &*ROUTES;
     let spell =
         |route: &Route| Domain::ALL.map(|it| route.pattern.0.replace("{domain}", it.as_str()));
     let routes = Vec::from_iter(routes.iter().map(|route| (&route.method, spell(route))));

@@ -1,4 +1,3 @@
-
 use super::{Config, Sources, declarations, unsupported};
 
 fn load(

@@ -28,7 +28,7 @@ use tokio::{
 use self::{bookies::Bookies, claims::Listeners};
 pub use self::{bookies::MAX_BOOKIES, claims::check_files, error::NodeError};
 use crate::{
-    admin::{self, Metrics},
+    admin,
     broker::Broker,
     clock::{Clock, SystemClock},
     config::{Config, Scheme},
@@ -115,7 +115,7 @@ impl Node {
     ) -> Result<Self, NodeError> {
         let ports = listeners.settle_ports(&mut config);
         let config = Arc::new(config);
-        let metrics = Metrics::install();
+        admin::install_metrics();
         let bookies = Bookies::open(&config, &ground, bookies).await?;
         let Ground {
             metadata, clock, ..
@@ -146,7 +146,6 @@ impl Node {
             listeners.web,
             listeners.authenticator,
             broker.clone(),
-            metrics,
             closing(),
         ));
         Ok(Self {

@@ -27,25 +27,18 @@ use crate::broker::Broker;
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Shows that the layers' series are being kept.
-#[derive(Clone)]
-pub struct Metrics(());
+/// Call it before anything registers a series. The recorder belongs to the process, so nodes
+/// that share a process share its series.
+pub fn install_metrics() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        recorder::install();
+        process::note_start();
+    });
+}
 
-impl Metrics {
-    /// Call it before anything registers a series. The recorder belongs to the process, so nodes
-    /// that share a process share its series.
-    pub fn install() -> Self {
-        static INSTALLED: Once = Once::new();
-        INSTALLED.call_once(|| {
-            recorder::install();
-            process::note_start();
-        });
-        Self(())
-    }
-
-    pub(super) fn add_routes(self, routes: &mut Routes) {
-        routes.at("/metrics").get(Need::Scrape, page);
-    }
+pub(super) fn add_routes(routes: &mut Routes) {
+    routes.at("/metrics").get(Need::Scrape, page);
 }
 
 async fn page(State(broker): State<Broker>) -> Response {
