@@ -51,15 +51,16 @@ use tokio::{
     task::AbortHandle,
 };
 
-pub use access::{Access, Action, Grants, TopicGrant, take_grants};
+pub use access::{Access, Action, Authorizer, Grants, TopicGrant, take_grants};
 pub use address::{Lookup, Ports};
 pub use catalog::{Cluster, Partitioned, Policies, Tenant};
 pub use error::BrokerError;
 pub use lifecycle::MAX_PARTITIONS;
 pub use listing::TopicWatch;
+pub use operations::PropertyChange;
 pub use pattern::TopicPattern;
 pub use registry::TopicKind;
-pub use tenancy::{BookieAffinity, NamespaceSpec, PolicyOwner};
+pub use tenancy::{BookieAffinity, LocalPolicies, NamespaceSpec, PolicyOwner};
 pub use txn::CoordinatorStats;
 
 use crate::{

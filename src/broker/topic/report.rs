@@ -149,7 +149,9 @@ impl TopicTask {
             writes: writes.map(|it| Box::new(it.last_minute(now.instant))),
             publish_throttles: self.throttles.publish_waits,
             storage_bytes: self.storage_bytes(),
-            copies: self.context.logs.quorum().write as u64,
+            copies: (self.policy.quorum)
+                .unwrap_or(self.context.logs.quorum())
+                .write as u64,
             backlog_bytes: self.backlog_bytes(),
             backlog_quota_bytes: self.policy.backlog_bytes.map(|it| it.limit),
             backlog_quota_age: self.policy.backlog_age.map(|it| it.limit),
