@@ -110,14 +110,10 @@ pub struct Delivery {
 
 pub trait ConsumerLink: ClientLink {
     /// The id that the client gave it on its connection.
-    fn client_id(&self) -> u64 {
-        0
-    }
+    fn client_id(&self) -> u64;
 
     /// `None` while authentication is off.
-    fn role(&self) -> Option<String> {
-        None
-    }
+    fn role(&self) -> Option<String>;
 
     /// How many more bytes the connection should be given now. One entry may overshoot it.
     fn room(&self) -> usize;

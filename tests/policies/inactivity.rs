@@ -84,3 +84,19 @@ fn a_non_persistent_topic_goes_too() {
     producer.close();
     wait_until("it to go", || broker.get(folder).json() == json!([]));
 }
+
+#[test]
+fn a_changed_setting_reaches_a_topic_that_the_sweeper_has_finished_with() {
+    let setting = "brokerDeleteInactiveTopicsEnabled";
+    let broker = eager().set(setting, false).start();
+    script(&broker, "204 PUT @/idle\n204 PUT @/canary");
+    let rule = after_a_second("delete_when_no_subscriptions");
+    broker.set_own("canary", "inactiveTopicPolicies", rule);
+    wait_until("the canary to go", || !broker.has_topic("canary"));
+    assert!(broker.has_topic("idle"));
+    script(
+        &broker,
+        &format!("200 POST brokers/configuration/{setting}/true"),
+    );
+    wait_until("the idle topic to go", || !broker.has_topic("idle"));
+}

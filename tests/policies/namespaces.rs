@@ -61,6 +61,7 @@ fn properties_and_placement_outlast_a_crash_but_not_the_namespace() {
 fn settings_limit_tenants_and_namespaces() {
     let setup = Setup::default()
         .set("maxTenants", 3)
+        .set("maxNumPartitionsPerPartitionedTopic", -1)
         .set("maxNamespacesPerTenant", 2);
     let broker = setup.set("defaultNumberOfNamespaceBundles", 7).start();
     script(
@@ -73,6 +74,7 @@ fn settings_limit_tenants_and_namespaces() {
         409 PUT ~-2
         412 PUT ~-3
         204 PUT namespaces/a/n
+        204 PUT @/t/partitions 2
         "#,
     );
     assert_eq!(

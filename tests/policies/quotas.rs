@@ -112,3 +112,27 @@ fn eviction_frees_the_disk_under_a_topic_that_nobody_loads() {
         assert!(!broker.is_loaded("t"));
     }
 }
+
+#[test]
+fn evictions_are_counted_by_their_quota() {
+    for (route, limit, kind) in [
+        ("backlogQuota", "limitSize", "size"),
+        (BY_AGE, "limitTime", "time"),
+    ] {
+        let broker = Broker::start();
+        broker.create_subscription("t", "s");
+        broker.producer("t").send_many(10);
+        broker.set_shared(route, json!({ limit: 1, "policy": EVICT }));
+        let label = format!("quota_type=\"{kind}\"");
+        let is_counted = |line: &str| {
+            line.starts_with("pulsar_storage_backlog_quota_exceeded_evictions_total")
+                && line.contains(&label)
+                && line
+                    .rsplit_once("} ")
+                    .is_some_and(|it| !it.1.starts_with('0'))
+        };
+        wait_until("an eviction", || {
+            broker.get("/metrics").body.lines().any(is_counted)
+        });
+    }
+}

@@ -93,8 +93,8 @@ settings! {
     live "maxNamespacesPerTenant" max_namespaces_per_tenant: i64 = "0", -1..=MAX_INT;
     /// Most topics in one namespace, where each partition counts. 0 is no limit.
     live "maxTopicsPerNamespace" max_topics_per_namespace: i64 = "0", -1..=MAX_INT;
-    /// Most partitions of one topic. 0 is 10,000.
-    live "maxNumPartitionsPerPartitionedTopic" max_partitions: u32 = "0", 0..=MAX;
+    /// Most partitions of one topic. 0 or -1 is 10,000.
+    live "maxNumPartitionsPerPartitionedTopic" max_partitions: i64 = "0", -1..=MAX_INT;
     /// Most producers on one topic. 0 is no limit.
     "maxProducersPerTopic" max_producers_per_topic: i64 = "0", -1..=MAX_INT;
     /// Most consumers on one topic. 0 is no limit.
@@ -158,9 +158,9 @@ settings! {
 
 impl Policies {
     pub fn most_partitions(&self) -> u32 {
-        match self.max_partitions {
-            0 => MAX_PARTITIONS,
-            limit => limit.min(MAX_PARTITIONS),
+        match u32::try_from(self.max_partitions) {
+            Ok(0) | Err(_) => MAX_PARTITIONS,
+            Ok(limit) => limit.min(MAX_PARTITIONS),
         }
     }
 }

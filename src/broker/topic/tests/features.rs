@@ -353,10 +353,13 @@ async fn a_commit_shows_its_messages_only_once_it_is_durable() {
     let consumer = it.subscribe(Shared, 9).await.unwrap();
     it.publish_with(|it| (it.txnid_most_bits, it.txnid_least_bits) = (Some(1), Some(2)));
     assert!(consumer.numbers().await.is_empty());
+    assert_eq!(it.topic.stats().await.unwrap().transactions.open, 1);
     it.cluster.bookies[0].hold_adds();
     let mut commit = Box::pin(it.topic.end_transaction(txn, true));
     assert!((&mut commit).now_or_never().is_none() && consumer.numbers().await.is_empty());
     it.cluster.bookies[0].release_adds();
     commit.await.unwrap();
     assert_eq!(consumer.numbers().await, [0]);
+    let counts = it.topic.stats().await.unwrap().transactions;
+    assert_eq!([counts.open, counts.committed, counts.aborted], [0, 1, 0]);
 }

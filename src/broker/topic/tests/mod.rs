@@ -74,6 +74,14 @@ impl ProducerLink for Recorder {
 }
 
 impl ConsumerLink for Recorder {
+    fn client_id(&self) -> u64 {
+        0
+    }
+
+    fn role(&self) -> Option<String> {
+        None
+    }
+
     /// A few entries at a time, so that dispatch is often cut short and resumed.
     fn room(&self) -> usize {
         300
