@@ -55,7 +55,8 @@ impl ConsumerState {
 impl Connection {
     pub(super) fn subscribe(&mut self, mut request: CommandSubscribe) {
         let request_id = request.request_id;
-        let enrolled = check_supported(&request).and_then(|names| {
+        let most = self.broker.config().network.max_consumer_metadata_size;
+        let enrolled = check_supported(&request, most).and_then(|names| {
             let right = Right::Consume(names.0.clone(), names.1.clone());
             Ok((
                 names,
@@ -359,7 +360,14 @@ impl Connection {
 
 fn check_supported(
     request: &CommandSubscribe,
+    max_metadata: u32,
 ) -> Result<(TopicName, SubscriptionName), BrokerError> {
+    let texts = request.metadata.iter().flat_map(|it| [&it.key, &it.value]);
+    if texts.map(|it| it.chars().count()).sum::<usize>() > max_metadata as usize {
+        return Err(BrokerError::NotAllowed(format!(
+            "a consumer's properties have at most {max_metadata} characters, by maxConsumerMetadataSize"
+        )));
+    }
     let properties = request
         .metadata
         .iter()
