@@ -13,6 +13,7 @@ mod permission;
 mod reference;
 mod routes;
 mod server;
+mod stall;
 mod stats;
 mod table;
 

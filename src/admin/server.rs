@@ -12,12 +12,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{guard::Guard, limits::limit};
+use super::{guard::Guard, limits::limit, stall::Timed};
 use crate::auth::{Arrival, Entrances, Origin, Stream};
 
 /// What a connection may buffer, unless a request's head is allowed to be larger.
 const BUFFER_BYTES: usize = 64 * 1024;
-/// For a request's head, counted from the last response, and again for its body.
 /// For the requests under way when the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that file descriptors have run out.
@@ -72,6 +71,7 @@ async fn converse(
         async move { Ok::<_, Infallible>(guard.serve(request.map(Body::new), origin).await) }
     });
     let head_bytes = guard.broker.config().security.http_max_request_header_size as usize;
+    let socket = Timed::new(socket, guard.limits.body.time);
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(guard.limits.body.time)

@@ -1,12 +1,12 @@
 use std::{
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
     time::Instant,
 };
 
 use crate::{
     client::{answer_on, hello, http, log_in, open_with},
-    support::{Broker, Connection, Setup, wait_until, wire},
+    support::{Broker, Connection, PATIENCE, Setup, wait_until, wire},
 };
 
 const TENANTS: &str = "GET /admin/v2/tenants";
@@ -55,6 +55,22 @@ fn a_client_that_stops_half_way_is_cut_off_on_both_ports() {
     }
     assert_eq!(answer_on(body).0, 408);
     assert!(connect.until_closed().is_empty());
+}
+
+#[test]
+fn a_client_that_reads_no_replies_is_cut_off() {
+    let broker = Setup::default().set("httpServerIdleTimeout", 1000).start();
+    // Each refusal repeats the path, so the sockets' buffers soon fill.
+    let path = "x".repeat(30_000);
+    let request = format!("GET /{path} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    let mut socket = open_with(broker.web, &request);
+    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    let failure = (0..10_000).find_map(|_| socket.write_all(request.as_bytes()).err());
+    let kind = failure.unwrap().kind();
+    assert!(
+        matches!(kind, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe),
+        "{kind}"
+    );
 }
 
 /// A request whose handler is waiting for its body.

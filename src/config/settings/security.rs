@@ -18,7 +18,7 @@ settings! {
     "httpMaxRequestSize" http_max_request_size: i64 = "-1";
     /// Most bytes in the first line and the headers of an HTTP request.
     "httpMaxRequestHeaderSize" http_max_request_header_size: u32 = "65536", 1..=1_048_576;
-    /// Milliseconds that an HTTP client has for a request's head, counted from the last response, and again for its body.
+    /// Milliseconds that an HTTP client has for a request's head, counted from the last response, again for its body, and to read more of a reply.
     "httpServerIdleTimeout" http_server_idle_timeout: u32 = "30000", 1..=MAX;
     /// Answer 429 to HTTP requests beyond httpRequestsMaxPerSecond.
     "httpRequestsLimitEnabled" http_requests_limit_enabled: bool = "false";
