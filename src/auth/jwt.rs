@@ -16,8 +16,8 @@ pub const HMAC: [Algorithm; 3] = [HS256, HS384, HS512];
 pub(super) const RSA: [Algorithm; 6] = [RS256, RS384, RS512, PS256, PS384, PS512];
 const MIN_SECRET_BYTES: usize = 32;
 const RSA_OID: &str = "1.2.840.113549.1.1.1";
-const P256_OID: &str = "1.2.840.10045.3.1.7";
-const P384_OID: &str = "1.3.132.0.34";
+pub(super) const P256_OID: &str = "1.2.840.10045.3.1.7";
+pub(super) const P384_OID: &str = "1.3.132.0.34";
 /// Less than the encoding of any 2048-bit key, and more than that of a 1536-bit one.
 const MIN_RSA_KEY_BYTES: usize = 260;
 

@@ -17,7 +17,10 @@ use ring::{
 use rsa::{
     pkcs8::{
         EncodePrivateKey, EncodePublicKey, PrivateKeyInfoRef, SubjectPublicKeyInfoRef,
-        der::{Decode, Encode, asn1::BitStringRef},
+        der::{
+            Decode, Encode,
+            asn1::{AnyRef, BitStringRef},
+        },
     },
     rand_core::{TryCryptoRng, TryRng, utils::next_word_via_fill},
 };
@@ -26,7 +29,7 @@ use serde_json::Value;
 
 use super::{
     SetupError,
-    jwt::{self, Fields, HMAC, RSA},
+    jwt::{self, Fields, HMAC, P256_OID, P384_OID, RSA},
     material,
 };
 
@@ -102,6 +105,27 @@ fn create_rsa_pair(bits: usize) -> Result<[Vec<u8>; 2], Failure> {
     Ok([private.as_bytes().to_vec(), public.into_vec()])
 }
 
+/// An elliptic private key, encoded with its public key. Java leaves that out, and ring needs it.
+#[expect(
+    deprecated,
+    reason = "ring derives a public key only while generating, so the private one poses as chance"
+)]
+fn with_public_key(info: &PrivateKeyInfoRef<'_>, algorithm: Algorithm) -> Option<Vec<u8>> {
+    let named = info.algorithm.parameters_oid().ok()?.to_string();
+    let (curve, length) = match (&*named, algorithm) {
+        (P256_OID, ES256) => (&ECDSA_P256_SHA256_FIXED_SIGNING, 32_u8),
+        (P384_OID, ES384) => (&ECDSA_P384_SHA384_FIXED_SIGNING, 48),
+        _ => return None,
+    };
+    // RFC 5915: the version, which is 1, and then the key as an octet string.
+    let fields = AnyRef::from_der(info.private_key.as_bytes()).ok()?.value();
+    let rest = fields.strip_prefix(&[2, 1, 1, 4, length])?;
+    let bytes = rest.get(..usize::from(length))?;
+    let chance = ring::test::rand::FixedSliceRandom { bytes };
+    let whole = EcdsaKeyPair::generate_pkcs8(curve, &chance).ok()?;
+    Some(whole.as_ref().to_vec())
+}
+
 pub struct Signer {
     key: EncodingKey,
     algorithm: Algorithm,
@@ -138,7 +162,10 @@ impl Signer {
         let why = "expected an unencrypted PKCS #8 private key, as DER or PEM";
         let info = PrivateKeyInfoRef::from_der(der).map_err(|_| SetupError::new(option, why))?;
         let key = match algorithm {
-            ES256 | ES384 => EncodingKey::from_ec_der(der),
+            ES256 | ES384 => {
+                let unfit = || SetupError::new(option, format!("this is no key for {algorithm:?}"));
+                EncodingKey::from_ec_der(&with_public_key(&info, algorithm).ok_or_else(unfit)?)
+            }
             _ if RSA.contains(&algorithm) => EncodingKey::from_rsa_der(info.private_key.as_bytes()),
             _ => {
                 let why = format!("{algorithm:?} takes a secret, not a private key");
@@ -155,10 +182,7 @@ impl Signer {
         let signed = [header, claims].map(encode).join(".");
         let signature = jsonwebtoken::crypto::sign(signed.as_bytes(), &self.key, algorithm);
         let signature = signature.map_err(|_| {
-            format!(
-                "the key cannot sign with {algorithm:?}: RSA takes 2048 to 4096 bits, and an \
-                 elliptic key must include its public key"
-            )
+            format!("the key cannot sign with {algorithm:?}, which takes an RSA key of 2048 to 4096 bits")
         })?;
         Ok(format!("{signed}.{signature}"))
     }

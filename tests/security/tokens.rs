@@ -146,3 +146,28 @@ fn key_pairs_are_in_pulsars_encodings_and_sign_tokens_that_the_broker_takes() {
         assert!(made.iter().all(|token| takes(&broker, token)));
     }
 }
+
+#[test]
+fn an_elliptic_key_signs_without_its_public_key_as_java_writes_it() {
+    let setup = Setup::default();
+    let folder = setup.scratch();
+    for (curve, algorithm, other) in [("P-256", "ES256", "ES384"), ("P-384", "ES384", "ES256")] {
+        for step in [
+            &*format!("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:{curve} -out whole"),
+            "pkey -in whole -pubout -out public",
+            "ec -in whole -no_public -out bare",
+            "pkcs8 -topk8 -nocrypt -in bare -outform DER -out private",
+        ] {
+            openssl(folder, step);
+        }
+        assert!(fs::read(folder.join("private")).unwrap().len() <= 80);
+        let create = |with: &str| tokens(folder, &format!("create -pk private -s app -a {with}"));
+        let token = create(algorithm).unwrap();
+        let claims = tokens(
+            folder,
+            &format!("validate -pk public -a {algorithm} {token}"),
+        );
+        assert_eq!(claims.unwrap(), r#"{"sub":"app"}"#);
+        assert!(create(other).unwrap_err().contains("no key for"));
+    }
+}
