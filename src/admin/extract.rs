@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use super::limits::read_body;
 use super::{error::Refusal, table::Pattern};
-use crate::names::{Domain, NamespaceName, SubscriptionName, TopicName, form_decode};
+use crate::names::{Domain, NamespaceName, SubscriptionName, TopicName, TxnId, form_decode};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
 
@@ -106,6 +106,13 @@ impl Segments {
     pub fn number<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
         let wrong = |_| Refusal::bad_request(format!("{name} in the path must be a whole number"));
         raw(&self.0, name).parse().map_err(wrong)
+    }
+
+    pub fn transaction(&self) -> Result<TxnId, Refusal> {
+        Ok(TxnId {
+            coordinator: self.number("{most}")?,
+            number: self.number("{least}")?,
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use axum::{extract::FromRequestParts, http::request::Parts};
 
 use super::{
     error::Refusal,
-    extract::{NamespacePath, SubscriptionPath, TenantPath, TopicPath},
+    extract::{NamespacePath, Segments, SubscriptionPath, TenantPath, TopicPath},
 };
 use crate::{
     auth::Caller,
@@ -29,6 +29,8 @@ pub enum Need {
     TenantAdmin,
     /// Of the tenant that the body names. Only the handler can check that, and it has to.
     NamedTenantAdmin,
+    /// The role that opened the transaction which the route names.
+    TransactionOwner,
     SuperUser,
 }
 
@@ -46,6 +48,15 @@ pub async fn check(
     let access = match need {
         Need::Nothing | Need::Scrape | Need::AnyRole | Need::NamedTenantAdmin => return Ok(()),
         Need::SuperUser => Access::ManageBroker,
+        Need::TransactionOwner => {
+            let id = extract::<Segments>(parts).await?.transaction().ok();
+            let owner = id.and_then(|id| broker.transaction(id).ok()?.owner);
+            if owner.is_some() && owner.as_deref() == caller.role() {
+                return Ok(());
+            }
+            // The same refusal, whether it is another's or there is none.
+            Access::ManageBroker
+        }
         Need::TenantAdmin => {
             TenantPath(tenant) = extract(parts).await?;
             Access::ManageTenant(&tenant)

@@ -39,6 +39,7 @@ fn describe(need: Need) -> &'static str {
         Need::ConsumeNamespace => "consume the namespace",
         Need::TenantAdmin => "tenant admin",
         Need::NamedTenantAdmin => "admin of the body's tenant",
+        Need::TransactionOwner => "the transaction's role",
         Need::SuperUser => "super user",
     }
 }

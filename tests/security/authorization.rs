@@ -297,3 +297,16 @@ fn a_new_namespace_may_bring_its_grants() {
         [204, 403]
     );
 }
+
+#[test]
+fn only_the_anonymous_role_is_told_that_a_tenant_does_not_exist() {
+    let broker = furnish(secured().set("anonymousUserRole", "guest"));
+    let request = |tenant: &str| format!("POST /admin/v2/namespaces/{tenant}/n/autoTopicCreation");
+    for tenant in ["a", "absent"] {
+        let reason = format!(r#"role "stranger" is not authorized to manage tenant {tenant}"#);
+        let refusal = http_as(&broker, "stranger", &request(tenant), "");
+        assert_eq!(refusal, (403, json!({ "reason": reason })));
+    }
+    let refusal = http(broker.web, &request("absent"), "", "");
+    assert_eq!(refusal, (403, json!({"reason": "Tenant does not exist"})));
+}

@@ -196,6 +196,10 @@ fn a_watcher_that_loses_its_right_loses_its_connection() {
     assert!(reader.until_closed().is_empty());
     as_root(&broker, "PUT", "/admin/v2/persistent/a/n/new", "");
     writer.take(Type::WatchTopicUpdate);
+    as_root(&broker, "DELETE", "/admin/v2/persistent/a/n/new", "");
+    as_root(&broker, "DELETE", &format!("{TOPIC}/partitions"), "");
+    as_root(&broker, "DELETE", NAMESPACE, "");
+    writer.until_closed();
 }
 
 #[test]

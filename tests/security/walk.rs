@@ -24,8 +24,6 @@ const FOR_ANY_ROLE: &[&str] = &[
     "GET /admin/v2/brokers/version",
     "GET /admin/v2/clusters",
     "GET /admin/v3/transactions/coordinators",
-    // It shows another role's transaction only to those who may look up all its topics.
-    "GET /admin/v3/transactions/transactionMetadata/{most}/{least}",
 ];
 
 /// As method and path.

@@ -87,10 +87,14 @@ fn one_role_cannot_use_up_the_coordinators() {
 }
 
 #[test]
-fn a_transaction_is_shown_to_another_role_only_if_that_may_see_its_topics() {
+fn a_transaction_is_shown_to_its_role_and_others_learn_nothing_of_it() {
     let broker = secured().set("superUserRoles", "root").start();
-    let txn = as_role(&broker, "root").begin(&[]);
-    broker.get(&txn.admin_path()).expect(200);
-    as_role(&broker, "root").add_topic(txn, "t").unwrap();
-    broker.get(&txn.admin_path()).expect(403);
+    let own = as_role(&broker, "operator").begin(&[]);
+    broker.get(&own.admin_path()).expect(200);
+    let absent = "/admin/v3/transactions/transactionMetadata/0/999999";
+    let refusal = broker.get(absent).expect(403).body;
+    for topics in [&[][..], &["t"]] {
+        let foreign = as_role(&broker, "root").begin(topics);
+        assert_eq!(broker.get(&foreign.admin_path()).expect(403).body, refusal);
+    }
 }

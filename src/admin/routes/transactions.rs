@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::{
-    Extension, Json,
+    Json,
     extract::FromRequestParts,
     http::{StatusCode, request::Parts},
 };
@@ -16,9 +16,8 @@ use crate::{
         permission::Need,
         table::Routes,
     },
-    auth::Caller,
     broker::{
-        Access, Broker, BrokerError, CoordinatorStats,
+        Broker, BrokerError, CoordinatorStats,
         topic::{Topic, cursors::Pick},
     },
     managed_ledger::{AckSet, BatchBits},
@@ -44,7 +43,7 @@ pub fn add(routes: &mut Routes) {
         .post(Need::SuperUser, scale);
     routes
         .at(path("transactionMetadata/{most}/{least}"))
-        .get(Need::AnyRole, metadata);
+        .get(Need::TransactionOwner, metadata);
     routes
         .at(path("slowTransactions/{timeout}"))
         .get(Need::SuperUser, slow);
@@ -109,13 +108,6 @@ impl FromRequestParts<Broker> for Enabled {
     }
 }
 
-fn txn_id(path: &Segments) -> Result<TxnId, Refusal> {
-    Ok(TxnId {
-        coordinator: path.number("{most}")?,
-        number: path.number("{least}")?,
-    })
-}
-
 async fn open(broker: &Broker, name: &TopicName) -> Result<Topic, BrokerError> {
     broker.one_part(name, "showing transactions").await
 }
@@ -176,26 +168,18 @@ async fn scale(Enabled(broker): Enabled, body: Body<i32>) -> Done {
     DONE
 }
 
-async fn metadata(
-    Enabled(broker): Enabled,
-    Extension(caller): Extension<Caller>,
-    path: Segments,
-) -> Reply<Value> {
-    describe(&broker, &caller, txn_id(&path)?)
+async fn metadata(Enabled(broker): Enabled, path: Segments) -> Reply<Value> {
+    describe(&broker, path.transaction()?)
         .await
         .map(Json)
         .map_err(Into::into)
 }
 
 /// Of a topic that cannot be asked, only the name is shown: it may be what holds the transaction up.
-async fn describe(broker: &Broker, caller: &Caller, id: TxnId) -> Result<Value, BrokerError> {
+async fn describe(broker: &Broker, id: TxnId) -> Result<Value, BrokerError> {
     let record = broker.transaction(id)?;
-    let is_owner = caller.role() == record.owner.as_deref();
     let reach = async |name: &str| {
         let name = TopicName::parse(name)?;
-        if !is_owner {
-            broker.authorize(caller, Access::Lookup(&name)).await?;
-        }
         Ok::<_, BrokerError>(open(broker, &name).await.ok())
     };
     let (mut produced, mut acked) = (Map::new(), Map::new());
@@ -231,18 +215,13 @@ async fn describe(broker: &Broker, caller: &Caller, id: TxnId) -> Result<Value, 
     }))
 }
 
-async fn slow(
-    Enabled(broker): Enabled,
-    Extension(caller): Extension<Caller>,
-    path: Segments,
-    options: Options,
-) -> Reply<Value> {
+async fn slow(Enabled(broker): Enabled, path: Segments, options: Options) -> Reply<Value> {
     let chosen = chosen_coordinator(&broker, &options).await?;
     let mut ids = broker.slow_transactions(chosen, path.number("{timeout}")?);
     ids.truncate(MAX_LISTED);
     let mut listed = Map::new();
     for id in ids {
-        match describe(&broker, &caller, id).await {
+        match describe(&broker, id).await {
             Err(BrokerError::NoTransaction(_)) => {}
             shown => drop(listed.insert(id.to_string(), shown?)),
         }
@@ -251,7 +230,7 @@ async fn slow(
 }
 
 async fn abort(Enabled(broker): Enabled, path: Segments) -> Done {
-    broker.abort_transaction(txn_id(&path)?).await?;
+    broker.abort_transaction(path.transaction()?).await?;
     DONE
 }
 
@@ -289,7 +268,7 @@ async fn in_buffer(
     TopicPath(name): TopicPath,
     path: Segments,
 ) -> Reply<Value> {
-    let (id, topic) = (txn_id(&path)?, open(&broker, &name).await?);
+    let (id, topic) = (path.transaction()?, open(&broker, &name).await?);
     Ok(Json(sends_of(&broker, &topic, id).await?))
 }
 
@@ -299,7 +278,7 @@ async fn in_pending_acks(
     SubscriptionPath(subscription): SubscriptionPath,
     path: Segments,
 ) -> Reply<Value> {
-    let (id, topic) = (txn_id(&path)?, open(&broker, &name).await?);
+    let (id, topic) = (path.transaction()?, open(&broker, &name).await?);
     Ok(Json(acks_of(&topic, subscription, id).await?))
 }
 

@@ -125,6 +125,8 @@ impl<'a> Authorizer<'a> {
     }
 
     fn reason(&self, role: &str, access: Access<'_>) -> String {
+        let config = self.broker.config();
+        let is_anonymous = config.security.anonymous_user_role.as_deref() == Some(role);
         let wish = match access {
             Access::Lookup(topic) => format!("look up {topic}"),
             Access::Produce(topic) => format!("produce to {topic}"),
@@ -132,8 +134,11 @@ impl<'a> Authorizer<'a> {
             Access::Inspect(topic) => format!("consume from {topic}"),
             Access::ListTopics(namespace) => format!("list the topics of {namespace}"),
             Access::ConsumeNamespace(namespace) => format!("consume from all of {namespace}"),
-            // The tests of Go's admin client match on these words.
-            Access::ManageTenant(tenant) if self.tenants.get(tenant) == Some(&None) => {
+            // The tests of Go's admin client match on these words, and bring no credentials.
+            // Other roles do not learn which tenants there are.
+            Access::ManageTenant(tenant)
+                if is_anonymous && self.tenants.get(tenant) == Some(&None) =>
+            {
                 return "Tenant does not exist".into();
             }
             Access::ManageTenant(tenant) => format!("manage tenant {tenant}"),
