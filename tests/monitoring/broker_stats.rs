@@ -38,7 +38,11 @@ fn topics_are_nested_by_namespace_bundle_and_domain() {
                     assert_eq!(stats["publishers"].as_array().unwrap().len(), 1);
                     if local == "a" {
                         assert_eq!([&stats["msgInCount"], &stats["producerCount"]], [6, 1]);
-                        assert_eq!(stats["subscriptions"]["idle"]["msgBacklog"], 5);
+                        assert_eq!(stats["pendingAddEntriesCount"], 0);
+                        let idle = &stats["subscriptions"]["idle"];
+                        assert_eq!(idle["msgBacklog"], 5);
+                        assert_eq!(idle["numberOfEntriesSinceFirstNotAckedMessage"], 1);
+                        assert_eq!(idle["totalNonContiguousDeletedMessagesRange"], 0);
                     }
                     seen += 1;
                 }

@@ -14,7 +14,7 @@ use crate::{
         Broker, BrokerError,
         bundles::Bundle,
         stats::{StatsOptions, TopicStats},
-        topic::Topic,
+        topic::{Topic, internals::Internals},
     },
     names::{NamespaceName, TopicName},
 };
@@ -64,7 +64,7 @@ pub async fn place_in_bundles(broker: &Broker, topics: &mut [Loaded]) -> Result<
 }
 
 /// In the order of `topics`, without those that have closed. `None` is for one that was too slow.
-pub fn reports(
+fn reports(
     topics: Vec<Loaded>,
     with_ages: bool,
 ) -> BoxStream<'static, (Loaded, Option<TopicStats>)> {
@@ -85,6 +85,22 @@ async fn report(loaded: Loaded, backlog_age: bool) -> Option<(Loaded, Option<Top
     }
     let stats = timeout(TOPIC_TIME, loaded.topic.stats()).await;
     Some((loaded, stats.ok().transpose().ok()?))
+}
+
+pub type Detailed = (Loaded, Option<TopicStats>, Option<Internals>);
+
+/// As `reports`, with the ledgers and cursors of each persistent topic.
+pub fn detailed_reports(topics: Vec<Loaded>) -> BoxStream<'static, Detailed> {
+    let asked = reports(topics, false).map(with_internals);
+    asked.buffered(TOPICS_AT_ONCE).boxed()
+}
+
+async fn with_internals((loaded, stats): (Loaded, Option<TopicStats>)) -> Detailed {
+    if stats.is_none() || !loaded.name.is_persistent() {
+        return (loaded, stats, None);
+    }
+    let internals = timeout(TOPIC_TIME, loaded.topic.internals()).await;
+    (loaded, stats, internals.ok().and_then(Result::ok))
 }
 
 /// The topics' figures, summed at each level above them.

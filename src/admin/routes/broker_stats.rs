@@ -21,7 +21,7 @@ use crate::{
         stats::{self, Detail},
         table::Routes,
     },
-    broker::{Broker, stats::TopicStats},
+    broker::{Broker, stats::TopicStats, topic::internals::Internals},
     managed_ledger::LedgerOp,
     names::NamespaceName,
 };
@@ -87,9 +87,9 @@ async fn topics(State(broker): State<Broker>) -> Result<Response, Refusal> {
     let mut loaded = survey::loaded(&broker);
     survey::place_in_bundles(&broker, &mut loaded).await?;
     let mut nesting = Nesting::default();
-    let reports = survey::reports(loaded, false).map(Some);
+    let reports = survey::detailed_reports(loaded).map(Some);
     let parts = reports.chain(stream::iter([None])).map(move |report| {
-        let Some((topic, stats)) = report else {
+        let Some((topic, stats, internals)) = report else {
             return nesting.end();
         };
         let (name, Some(bundle), Some(stats)) = (topic.name, topic.bundle, stats) else {
@@ -100,7 +100,7 @@ async fn topics(State(broker): State<Broker>) -> Result<Response, Refusal> {
         format!(
             "{lead}{}:{}",
             json!(name.to_string()),
-            shown(&broker, &stats)
+            shown(&broker, &stats, internals.as_ref())
         )
     });
     let parts = stream::iter(["{".to_owned()]).chain(parts);
@@ -108,7 +108,7 @@ async fn topics(State(broker): State<Broker>) -> Result<Response, Refusal> {
 }
 
 /// A topic's statistics, with the names that Pulsar has only here.
-fn shown(broker: &Broker, stats: &TopicStats) -> Value {
+fn shown(broker: &Broker, stats: &TopicStats, internals: Option<&Internals>) -> Value {
     let mut shown = stats::topic(stats, broker.id(), Detail::FULL);
     if !broker.config().monitoring.publisher_stats {
         shown["publishers"] = json!([]);
@@ -118,6 +118,17 @@ fn shown(broker: &Broker, stats: &TopicStats) -> Value {
     shown["bytesInCount"] = stats.published.bytes.into();
     shown["msgOutCount"] = stats.delivered.messages.into();
     shown["bytesOutCount"] = stats.delivered.bytes.into();
+    let Some(internals) = internals else {
+        return shown;
+    };
+    shown["pendingAddEntriesCount"] = json!(internals.log.entries_pending);
+    for (name, cursor) in &internals.cursors {
+        if let Some(it) = shown["subscriptions"].get_mut(name.as_str()) {
+            // Pulsar counts the read position itself.
+            it["numberOfEntriesSinceFirstNotAckedMessage"] = json!(cursor.entries_passed + 1);
+            it["totalNonContiguousDeletedMessagesRange"] = json!(cursor.acknowledged.runs());
+        }
+    }
     shown
 }
 
