@@ -102,6 +102,7 @@ unsupported! {
     "other authorization providers, such as that for multi-role tokens",
         Off::Among(&["org.apache.pulsar.broker.authorization.PulsarAuthorizationProvider"]) =>
         "authorizationProvider";
+    "grants on topics that do not exist", FALSE => "allowAclChangesOnNonExistentTopics";
     "authenticating to bookies", FALSE => "bookkeeperTLSClientAuthentication" "tlsClientAuthentication";
     "authenticating to bookies", Off::NoSecret =>
         "bookkeeperClientAuthenticationPlugin" "bookkeeperClientAuthenticationParameters"

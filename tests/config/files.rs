@@ -27,7 +27,7 @@ authenticationRoleLoggingAnonymizer=NONE
 httpMaxRequestSize=-1
 httpMaxRequestHeaderSize = 8192
 maxUnackedMessagesPerBroker=0
-maxNumPartitionsPerPartitionedTopic=0
+maxNumPartitionsPerPartitionedTopic=-1
 subscriptionKeySharedEnable=true
 schemaCompatibilityStrategy=UNDEFINED
 schemaRegistryCompatibilityCheckers=org.apache.pulsar.a.Json,\\
@@ -164,6 +164,7 @@ fn what_cannot_be_honoured_is_refused_by_name_all_at_once() {
         authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderSasl
         authorizationProvider=org.apache.pulsar.broker.authorization.MultiRolesTokenAuthorizationProvider
         bookkeeperTLSClientAuthentication=true
+        allowAclChangesOnNonExistentTopics=true
         maxUnackedMessagesPerBroker=5
         additionalSystemCursorNames=audit
         compactionServiceFactoryClassName=org.apache.pulsar.compaction.EventTimeCompactionServiceFactory
