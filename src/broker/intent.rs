@@ -20,6 +20,8 @@ use crate::{
 #[serde(rename_all_fields = "camelCase")]
 pub enum Action {
     DeleteTopic,
+    /// The same, where nobody has asked for it.
+    DeleteUnusedTopic,
     /// Deletes the log of one partition, and leaves the topic.
     DeletePartition,
     CreateSubscription {
@@ -54,7 +56,7 @@ pub struct Intent {
 
 impl Intent {
     pub fn deletes_topic(&self) -> bool {
-        matches!(self.action, Action::DeleteTopic)
+        matches!(self.action, Action::DeleteTopic | Action::DeleteUnusedTopic)
     }
 
     /// Whether `name`, the intent's topic or a partition of it, has to wait.
@@ -206,7 +208,8 @@ impl Broker {
             return Err(error);
         }
         if intent.deletes_topic() {
-            self.delete_schemas(topic).await?;
+            let is_unused = matches!(intent.action, Action::DeleteUnusedTopic);
+            self.delete_schemas(topic, is_unused).await?;
             self.delete_policies(topic).await?;
             self.delete_grants(topic).await?;
         }
@@ -220,11 +223,11 @@ impl Broker {
 
     async fn apply(&self, action: &Action, log: &TopicName) -> Result<(), BrokerError> {
         let outcome = match action {
-            Action::DeleteTopic if !log.is_persistent() => {
+            Action::DeleteTopic | Action::DeleteUnusedTopic if !log.is_persistent() => {
                 return self.delete_non_persistent(log).await;
             }
             Action::DeletePartition if !log.is_persistent() => return Ok(()),
-            Action::DeleteTopic | Action::DeletePartition => {
+            Action::DeleteTopic | Action::DeleteUnusedTopic | Action::DeletePartition => {
                 self.check_running()?;
                 self.logs().delete(log).await?;
                 self.forget_storage(log);

@@ -174,6 +174,6 @@ impl Broker {
         if self.non_persistent_exists(&name).await? {
             return Ok(());
         }
-        self.delete_schemas(&name).await
+        self.delete_schemas(&name, true).await
     }
 }

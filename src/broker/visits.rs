@@ -409,7 +409,7 @@ impl Broker {
                 return Ok(());
             }
         }
-        self.commit(topic, Action::DeleteTopic, &logs).await?;
+        self.commit(topic, Action::DeleteUnusedTopic, &logs).await?;
         tracing::info!("deleted {topic}, which was inactive for {:?}", rule.after);
         Ok(())
     }

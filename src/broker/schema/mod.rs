@@ -237,14 +237,17 @@ impl Broker {
         .await
     }
 
-    /// A step of deleting a whole topic, or of dropping an unused non-persistent one. It may be
-    /// repeated.
-    pub(super) async fn delete_schemas(&self, topic: &TopicName) -> Result<(), BrokerError> {
+    /// A step of deleting a whole topic, on request or because it `is_unused`. It may be repeated.
+    pub(super) async fn delete_schemas(
+        &self,
+        topic: &TopicName,
+        is_unused: bool,
+    ) -> Result<(), BrokerError> {
         let owner = owner(topic)?;
         let _lock = self.0.schemas.lock(&owner).await;
         // An upload may be meant for a persistent topic that is still to come.
         if !topic.is_persistent()
-            && !self.is_being_deleted(topic)
+            && is_unused
             && (self.locked_history(&owner).await?.0.iter()).any(|it| it.is_uploaded)
         {
             return Ok(());
