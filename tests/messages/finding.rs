@@ -59,6 +59,9 @@ fn peeking_creates_a_missing_subscription_if_a_client_could() {
     let head = broker.raw_head(&route, "Origin: http://elsewhere.example\r\n");
     assert!(head.starts_with("HTTP/1.1 403"), "{head}");
     assert_eq!(shown(&broker, "subscription/new/position/1"), text(ids[0]));
+    broker
+        .get(&path("t", "subscription/__compaction/position/1"))
+        .expect(404);
     broker.setup.change("allowAutoSubscriptionCreation", false);
     broker.restart();
     assert_eq!(broker.backlog("t", "new"), 5);

@@ -23,7 +23,7 @@ fn text(id: Id) -> String {
 }
 
 #[test]
-fn every_route_says_when_the_coordinator_is_off_and_pulsars_own_logs_are_refused() {
+fn every_route_says_when_the_coordinator_is_off() {
     let (off, on) = (Broker::start(), enabled().start());
     for (method, route, status) in [
         ("GET", "coordinators", 200),
@@ -45,12 +45,13 @@ fn every_route_says_when_the_coordinator_is_off_and_pulsars_own_logs_are_refused
             "positionStatsInPendingAck/public/default/t/s/0/1",
             404,
         ),
-        ("GET", "coordinatorInternalStats/0", 501),
-        ("GET", "pendingAckInternalStats/public/default/t/s", 501),
+        ("GET", "coordinatorInternalStats/0", 200),
+        ("GET", "coordinatorInternalStats/16", 404),
+        ("GET", "pendingAckInternalStats/public/default/t/s", 404),
         (
             "GET",
             "transactionBufferInternalStats/public/default/t",
-            501,
+            404,
         ),
     ] {
         let statuses = [&off, &on].map(|it| it.http(method, &format!("{ROOT}/{route}"), "").status);
@@ -115,11 +116,15 @@ fn an_operator_finds_and_aborts_the_transaction_that_holds_a_topic_back() {
         [1, 2, 3].map(flags),
         [[false, false], [false, true], [false, true]]
     );
-    let buffer = || show(&broker, "transactionBufferStats/public/default/t");
-    assert_eq!(
-        buffer(),
-        json!({ "state": "Ready", "ongoingTxnSize": 1, "maxReadPosition": text(ids[0]) })
-    );
+    let buffer = || {
+        let stats = show(&broker, "transactionBufferStats/public/default/t");
+        json!([
+            stats["ongoingTxnSize"],
+            stats["totalAbortedTransactions"],
+            stats["maxReadPosition"]
+        ])
+    };
+    assert_eq!(buffer(), json!([1, 0, text(ids[0])]));
     let marks = show(
         &broker,
         "transactionBufferStats/public/default/t?lowWaterMarks=true",
@@ -150,10 +155,7 @@ fn an_operator_finds_and_aborts_the_transaction_that_holds_a_topic_back() {
         [1, 2, 3].map(flags),
         [[false, false], [true, false], [false, false]]
     );
-    assert_eq!(
-        buffer(),
-        json!({ "state": "Ready", "ongoingTxnSize": 0, "maxReadPosition": text(ids[2]) })
-    );
+    assert_eq!(buffer(), json!([0, 1, text(ids[2])]));
     let route = format!(
         "transactionInBufferStats/public/default/t/{}/{}",
         txn.0, txn.1
@@ -218,4 +220,54 @@ fn pending_acks_are_shown_down_to_the_message() {
         );
         assert_eq!(show(&broker, &route)["state"], state, "{route}");
     }
+}
+
+#[test]
+fn internal_stats_show_the_records_the_checkpoint_and_the_cursor() {
+    let broker = enabled().start();
+    let (mut consumer, mut producer) = (shared(&broker, "t"), broker.producer("t"));
+    let id = producer.send("input");
+    expect(&mut consumer, &["input"]);
+    let stored = |route: &str, key: &str| {
+        let shown = show(&broker, route);
+        shown[key]["managedLedgerInternalStats"].clone()
+    };
+    let checkpoint = || {
+        stored(
+            "transactionBufferInternalStats/public/default/t?metadata=true",
+            "singleSnapshotSystemTopicInternalStats",
+        )
+    };
+    let buffer = || show(&broker, "transactionBufferStats/public/default/t");
+    assert_eq!(checkpoint()["ledgers"], json!([]));
+    assert_eq!(buffer()["lastSnapshotTimestamps"], 0);
+
+    let mut coordinator = Coordinator::of(&broker);
+    let (sending, acking) = (coordinator.begin(&["t"]), coordinator.begin_acks("t"));
+    sending.send(&mut producer, "doomed");
+    coordinator.abort(sending).unwrap();
+    acking.ack(&mut consumer, id).unwrap();
+
+    for (id, records) in [(sending.0, 2), (sending.0 + 1, 0)] {
+        let route = format!("coordinatorInternalStats/{id}");
+        let stats = stored(&route, "transactionLogStats");
+        assert_eq!(stats["numberOfEntries"], records);
+    }
+    assert!(checkpoint()["ledgers"][0]["metadata"].is_string());
+    let times = buffer();
+    let times = [
+        "recoverStartTime",
+        "recoverEndTime",
+        "lastSnapshotTimestamps",
+    ]
+    .map(|key| times[key].as_u64().unwrap());
+    assert!(times[0] > 0 && times.is_sorted(), "{times:?}");
+
+    let route = "pendingAckInternalStats/public/default/t/s";
+    let internals = broker.get(&format!("{TOPIC}/internalStats")).json();
+    assert_eq!(
+        stored(route, "pendingAckLogStats")["ledgers"][0]["ledgerId"],
+        internals["cursors"]["s"]["cursorLedger"]
+    );
+    broker.get(&format!("{ROOT}/{route}2")).expect(404);
 }

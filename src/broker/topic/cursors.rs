@@ -1,9 +1,10 @@
 //! What an operator asks of a topic's subscriptions and entries. The task only finds positions;
 //! entries are read beside it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
 use super::{SeekTarget, Topic, subscribing::no_subscription, task::TopicTask};
 use crate::{
@@ -12,8 +13,7 @@ use crate::{
     names::{Position, SubscriptionName, TxnId},
 };
 
-/// One analysis of a backlog reads this much at most. The count is Pulsar's.
-const MAX_ANALYZED_ENTRIES: usize = 10_000;
+/// One analysis of a backlog reads this much at most, whatever the settings allow.
 const MAX_ANALYZED_BYTES: usize = 256 << 20;
 
 /// A message, or with `excluded` the one after it.
@@ -52,11 +52,19 @@ pub struct Analysis {
     pub is_cut_short: bool,
 }
 
-pub struct OpenTransactions {
-    /// Each with its first entry.
+pub struct Transactions {
+    /// The open ones, each with its first entry.
     pub starts: Vec<(TxnId, Position)>,
     /// Consumers are given nothing after this.
     pub readable_until: Position,
+    /// Since the topic was loaded.
+    pub aborted: u64,
+    /// When the checkpoint was last written since then, or 0.
+    pub checkpointed_ms: u64,
+    /// The last entry of the checkpoint's ledger.
+    pub checkpoint_end: Option<Position>,
+    /// When the topic began and finished replaying its checkpoint.
+    pub recovery_ms: (u64, u64),
 }
 
 impl TopicTask {
@@ -255,6 +263,10 @@ impl Topic {
         from: Position,
     ) -> Result<Analysis, BrokerError> {
         let list = move |task: &TopicTask| {
+            let limits = &task.context.config.ledgers;
+            let most = limits.backlog_scan_max_entries;
+            let end =
+                Instant::now() + Duration::from_millis(limits.backlog_scan_max_time_ms.into());
             let (acks, ledgers) = (task.acks_of(&name)?, task.log.ledgers());
             let next = |from| ledgers.nth_from(from, 0, acks.acknowledged());
             let beyond = |it: &Position| ledgers.hidden().run_end(*it).unwrap_or(*it).next();
@@ -262,15 +274,17 @@ impl Topic {
             let backlog =
                 std::iter::successors(next(from.max(acks.mark().next())), |it| next(beyond(it)))
                     .filter(|&it| !ledgers.hidden().contains(it))
-                    .take(MAX_ANALYZED_ENTRIES + 1)
+                    .take(most as usize + 1)
                     .map(|it| (it, left(it)));
-            Ok((Vec::from_iter(backlog), task.scan_all(from)))
+            Ok((Vec::from_iter(backlog), task.scan_all(from), most, end))
         };
-        let (backlog, mut scan) = self.look(list).await?;
+        let (backlog, mut scan, most, end) = self.look(list).await?;
         let (mut analysis, mut read_bytes) = (Analysis::default(), 0);
         let mut read = Vec::<Entry>::new().into_iter();
         for (position, remaining) in backlog {
-            if analysis.entries == MAX_ANALYZED_ENTRIES as u64 || read_bytes >= MAX_ANALYZED_BYTES {
+            // One entry is always counted, so that the next request has a place to go on from.
+            let is_late = analysis.entries > 0 && Instant::now() >= end;
+            if is_late || analysis.entries == u64::from(most) || read_bytes >= MAX_ANALYZED_BYTES {
                 analysis.is_cut_short = true;
                 break;
             }
@@ -291,12 +305,29 @@ impl Topic {
         Ok(analysis)
     }
 
-    pub async fn open_transactions(&self) -> Result<OpenTransactions, BrokerError> {
+    /// The last entry of the cursor's own ledger, if it has one.
+    pub async fn cursor_ledger_end(
+        &self,
+        name: SubscriptionName,
+    ) -> Result<Option<Position>, BrokerError> {
+        self.look(move |task| {
+            let found = task.subscriptions.get(&name);
+            let found = found.ok_or_else(|| no_subscription(&name))?;
+            Ok(found.cursor_report(&task.log).ledger_end)
+        })
+        .await
+    }
+
+    pub async fn transactions(&self) -> Result<Transactions, BrokerError> {
         self.look(|task| {
             let view = task.log.view(true);
-            Ok(OpenTransactions {
+            Ok(Transactions {
                 starts: task.derived.state.open_transactions().collect(),
                 readable_until: view.end().previous(),
+                aborted: task.derived.transactions().aborted,
+                checkpointed_ms: task.derived.stored_ms,
+                checkpoint_end: task.derived.ledger_end(),
+                recovery_ms: task.derived.recovery_ms,
             })
         })
         .await

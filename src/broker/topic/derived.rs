@@ -55,6 +55,10 @@ pub(super) struct Derived {
     /// Since when deduplication has been ahead of the checkpoint, and for how long it may be.
     ahead: Option<(Instant, Duration)>,
     ended: TransactionCounts,
+    /// When recovery began and ended.
+    pub recovery_ms: (u64, u64),
+    /// When the checkpoint was last written since then, or 0.
+    pub stored_ms: u64,
 }
 
 impl State {
@@ -231,6 +235,8 @@ impl Derived {
             created: SyncPoint::default(),
             ahead: None,
             ended: TransactionCounts::default(),
+            recovery_ms: (now_ms, context.clock.now_ms()),
+            stored_ms: 0,
         })
     }
 
@@ -323,6 +329,11 @@ impl Derived {
             .map_or(Position::LATEST, Records::durable_position)
     }
 
+    /// The last entry of the checkpoint's ledger, if it has one.
+    pub fn ledger_end(&self) -> Option<Position> {
+        self.records.as_ref()?.ledger_end()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         let timed = self.ahead.map(|(since, interval)| since + interval);
         let write = self.records.as_ref()?.deadline();
@@ -348,7 +359,7 @@ impl Derived {
             match outcome {
                 Err(error) if error.needs_reload() || !existed => return Err(error),
                 Err(error) => tracing::warn!("cannot store the checkpoint: {error}"),
-                Ok(()) => {}
+                Ok(()) => self.stored_ms = now.ms,
             }
         }
         let exists = records.has_reached(self.created);

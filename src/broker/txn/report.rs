@@ -2,7 +2,7 @@
 
 use super::{
     ASSIGNMENT_TOPIC, COORDINATORS,
-    record::{Record, Status},
+    record::{FOLDER, Record, Status},
     unknown,
 };
 use crate::{
@@ -68,6 +68,16 @@ impl Broker {
             }
         };
         Ok((0..count.into()).map(report).collect())
+    }
+
+    /// How the paths of a coordinator's records begin, and how many it keeps.
+    pub fn coordinator_records(&self, id: u64) -> (String, usize) {
+        let table = self.0.coordinator.0.lock();
+        let known = table.coordinators.get(&id);
+        let unfinished = known.map_or(0, |it| it.unfinished.len());
+        let is_kept = |it: &&TxnId| it.coordinator == id && table.transactions.contains_key(*it);
+        let remembered = table.finished.iter().filter(is_kept).count();
+        (format!("{FOLDER}/{id}-"), unfinished + remembered)
     }
 
     /// The record of a transaction that is not finished.

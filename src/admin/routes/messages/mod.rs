@@ -63,8 +63,9 @@ async fn peek(
     let topic = broker.one_part(&name, "peeking").await?;
     let pick = Pick::Unacknowledged(subscription.clone(), before);
     let picked = match topic.pick(pick.clone()).await {
-        // Pulsar creates it, and the Go client's tests rely on that.
-        Err(BrokerError::NoSubscription(_)) => {
+        // Pulsar creates it, and the Go client's tests rely on that. But tools take
+        // compaction's cursor for a subscription, and a real one of that name would keep every entry.
+        Err(BrokerError::NoSubscription(_)) if subscription.as_str() != "__compaction" => {
             match topic.ensure_subscription(subscription.clone()).await {
                 Err(BrokerError::NotAllowed(why)) => Err(BrokerError::NoSubscription(why)),
                 Err(error) => Err(error),

@@ -8,6 +8,7 @@ import static java.util.concurrent.TimeUnit.MINUTES;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertAll;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNotNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.List;
@@ -32,6 +33,7 @@ class TransactionsTest extends Operator {
     assertEquals("Ready", stats.state);
     assertEquals(all.get(id).ongoingTxnSize + 1, stats.ongoingTxnSize);
     assertEquals(transaction.getTxnID().getLeastSigBits(), stats.leastSigBits);
+    assertNotNull(transactions.getCoordinatorInternalStats(id, false).transactionLogStats.managedLedgerName);
     transaction.commit().get();
     becomes(all.get(id).ongoingTxnSize, () -> transactions.getCoordinatorStatsById(id).ongoingTxnSize);
   }
@@ -69,6 +71,9 @@ class TransactionsTest extends Operator {
 
       transactions.abortTransaction(id);
       becomes(0L, () -> transactions.getTransactionBufferStats(topic).ongoingTxnSize);
+      assertEquals(1, transactions.getTransactionBufferStats(topic).totalAbortedTransactions);
+      var acks = transactions.getPendingAckInternalStats(topic, SUBSCRIPTION, false).pendingAckLogStats;
+      assertTrue(acks.managedLedgerInternalStats.numberOfEntries > 0);
     }
     assertEquals(List.of("m0"), texts(topics.peekMessages(topic, SUBSCRIPTION, 5)));
     expectBacklog(List.of("m0"));

@@ -1,5 +1,7 @@
 //! `/admin/v3/transactions`.
 
+mod storage;
+
 use std::collections::BTreeSet;
 
 use axum::{
@@ -28,6 +30,8 @@ use crate::{
 const MAX_LISTED: usize = 1000;
 /// Nothing is served until it has recovered, so Pulsar's other states never show.
 const READY: &str = "Ready";
+/// A checkpoint holds a topic's whole state, and is not cut into segments.
+const SNAPSHOT_TYPE: &str = "Single";
 
 pub fn add(routes: &mut Routes) {
     let path = |tail: &str| format!("/admin/v3/transactions/{tail}");
@@ -71,27 +75,15 @@ pub fn add(routes: &mut Routes) {
             "/{subscription}/{ledger}/{entry}",
         ))
         .get(Need::Consume, position_state);
-    for (pattern, need, what) in [
-        (
-            path("coordinatorInternalStats/{coordinator}"),
-            Need::SuperUser,
-            "a coordinator's log: transactions are records in the metadata store",
-        ),
-        (
-            topic("pendingAckInternalStats", "/{subscription}"),
-            Need::Consume,
-            "a log of pending acks: they are stored in the subscription's cursor",
-        ),
-        (
-            topic("transactionBufferInternalStats", ""),
-            Need::Inspect,
-            "transaction snapshot topics: outcomes are stored in the topic's checkpoint",
-        ),
-    ] {
-        routes
-            .at(pattern)
-            .get(need, async move |_: Enabled| Refusal::unsupported(what));
-    }
+    routes
+        .at(path("coordinatorInternalStats/{coordinator}"))
+        .get(Need::SuperUser, storage::coordinator);
+    routes
+        .at(topic("pendingAckInternalStats", "/{subscription}"))
+        .get(Need::Consume, storage::pending_acks);
+    routes
+        .at(topic("transactionBufferInternalStats", ""))
+        .get(Need::Inspect, storage::buffer);
 }
 
 /// The broker, if its coordinator is on.
@@ -235,7 +227,7 @@ async fn abort(Enabled(broker): Enabled, path: Segments) -> Done {
 }
 
 async fn sends_of(broker: &Broker, topic: &Topic, id: TxnId) -> Result<Value, BrokerError> {
-    let starts = topic.open_transactions().await?.starts;
+    let starts = topic.transactions().await?.starts;
     let mut shown = json!({});
     if let Some((_, start)) = starts.iter().find(|(txn, _)| *txn == id) {
         shown["startPosition"] = start.to_string().into();
@@ -299,9 +291,14 @@ async fn buffer(
     TopicPath(name): TopicPath,
     options: Options,
 ) -> Reply<Value> {
-    let open = open(&broker, &name).await?.open_transactions().await?;
+    let open = open(&broker, &name).await?.transactions().await?;
     let mut shown = overview(&broker, &options, open.starts.len()).await?;
     shown["maxReadPosition"] = open.readable_until.to_string().into();
+    shown["totalAbortedTransactions"] = open.aborted.into();
+    shown["snapshotType"] = SNAPSHOT_TYPE.into();
+    shown["lastSnapshotTimestamps"] = open.checkpointed_ms.into();
+    shown["recoverStartTime"] = open.recovery_ms.0.into();
+    shown["recoverEndTime"] = open.recovery_ms.1.into();
     Ok(Json(shown))
 }
 
