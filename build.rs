@@ -1,8 +1,37 @@
 //! Generates Rust types from every schema in `proto/`. protox parses them, so no `protoc` is needed.
+//! Also tells the linker which functions to put side by side.
 
-use std::{error::Error, fs};
+use std::{env, error::Error, fs, path::Path};
 
 fn main() -> Result<(), Box<dyn Error>> {
+    generate_types()?;
+    gather_startup_code()
+}
+
+/// The kernel maps code in large pieces. Scattered, the tenth of it that start-up runs would make most
+/// of the binary resident. A name in the list that no longer exists does no harm.
+fn gather_startup_code() -> Result<(), Box<dyn Error>> {
+    const LIST: &str = "link/startup.txt";
+    println!("cargo:rerun-if-changed={LIST}");
+    // Not every linker takes such a script.
+    let has_default_linker = env::var("TARGET")? == "x86_64-unknown-linux-gnu"
+        && env::var_os("RUSTC_LINKER").is_none()
+        && !env::var("CARGO_ENCODED_RUSTFLAGS")?.contains("link");
+    if env::var("PROFILE")? != "release" || !has_default_linker {
+        return Ok(());
+    }
+    let mut script = "SECTIONS { .text.first : { *(\n".to_owned();
+    for name in fs::read_to_string(LIST)?.lines() {
+        script += &format!(".text.{name}* .text.unlikely.{name}*\n");
+    }
+    script += ") } } INSERT BEFORE .text;\n";
+    let path = Path::new(&env::var("OUT_DIR")?).join("startup.ld");
+    fs::write(&path, script)?;
+    println!("cargo:rustc-link-arg-bins=-T{}", path.display());
+    Ok(())
+}
+
+fn generate_types() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     let mut schemas = Vec::new();
     for file in fs::read_dir("proto")? {

@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Rewrites startup.txt: the functions that a broker runs as it starts, is probed and idles.
+
+Usage: link/record.py target/release/geminga. It needs valgrind. See docs/benchmarks.md.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+IDLE_SECONDS = 3
+# What differs from one build to the next: the hash that ends a name, and those of crates within one.
+HASHES = re.compile(r"17h[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]{9,11}(?=_)")
+# What a compiler adds to the name of a function's specialized copy.
+COPY_SUFFIX = re.compile(r"(\.(llvm|part|isra|constprop))?\.\d+.*")
+
+
+def trace(binary: str, folder: Path) -> str:
+    """Gives callgrind's record of one run."""
+    record = folder / "calls"
+    command = ["valgrind", "--quiet", "--tool=callgrind", "--demangle=no", "--compress-strings=no"]
+    command += ["--separate-recs=1", f"--callgrind-out-file={record}", binary]
+    command += ["--data-dir", str(folder / "data")]
+    command += ["--set", "brokerServicePort=0", "--set", "webServicePort=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as broker:
+        try:
+            urls = (re.search(r"ready.*(http://\S+)", line) for line in broker.stderr or [])
+            url = next(filter(None, urls))[1]
+            urllib.request.urlopen(f"{url}/admin/v2/brokers/health", timeout=60).close()
+            time.sleep(IDLE_SECONDS)
+        finally:
+            broker.terminate()
+            broker.communicate()
+    return record.read_text(encoding="utf-8")
+
+
+def patterns(record: str, binary: str) -> list[str]:
+    """Gives the names of the binary's own functions, with a star for each hash."""
+    names, is_ours = set(), False
+    for line in record.splitlines():
+        if line.startswith("ob="):
+            is_ours = Path(line[3:]).name == Path(binary).name
+        elif is_ours and (found := re.fullmatch(r"fn=([A-Za-z_][\w$.]*)", line)):
+            names.add(HASHES.sub("*", COPY_SUFFIX.sub("", found[1])))
+    return sorted(name.removesuffix("*") for name in names)
+
+
+def main(binary: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        names = patterns(trace(binary, Path(folder)), binary)
+    Path(__file__).with_name("startup.txt").write_text("\n".join([*names, ""]), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(sys.argv[1])
