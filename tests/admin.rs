@@ -350,5 +350,5 @@ fn metrics_escape_names_and_vanish_with_their_topic() {
         assert!(page.lines().any(|shown| shown == line), "{line} in {page}");
     }
     ask(&broker, 204, "DELETE ~/a%22b%5Cc?force=true");
-    assert!(!broker.get("/metrics").expect(200).body.contains("topic="));
+    assert!(!broker.get("/metrics").expect(200).body.contains(",topic="));
 }

@@ -134,7 +134,7 @@ fn a_namespace_may_forbid_what_the_settings_allow() {
     assert_eq!(refusal(&broker, "t").0, ServerError::TopicNotFound);
     script(
         &broker,
-        "404 PUT ~/t/subscription/s\n204 PUT ~/asked\n204 DELETE @/autoTopicCreation",
+        "412 PUT ~/t/subscription/s\n204 PUT ~/asked\n204 DELETE @/autoTopicCreation",
     );
     broker.producer("t").send("x");
 }

@@ -103,7 +103,7 @@ impl<'a> Limit<'a> {
         for (unit, tokens) in level.tokens.iter_mut().enumerate() {
             *tokens = match self.capacity[unit] {
                 f64::INFINITY => f64::INFINITY,
-                capacity => capacity.min(*tokens + seconds * self.per_second[unit]),
+                capacity => capacity.min(whole_if_close(*tokens + seconds * self.per_second[unit])),
             };
         }
         level
@@ -142,6 +142,15 @@ impl<'a> Limit<'a> {
         let turn = (now + messages.max(bytes).max(TURN)).max(level.next_turn);
         level.next_turn = turn + time_for(1.0, 0).max(TURN);
         turn
+    }
+}
+
+/// Ten refills of a tenth fall just short of one token, which would cost a sender its turn.
+fn whole_if_close(tokens: f64) -> f64 {
+    if tokens.ceil() - tokens < 1e-9 {
+        tokens.ceil()
+    } else {
+        tokens
     }
 }
 

@@ -33,7 +33,7 @@ impl Fixture {
     }
 
     async fn stored(&self) -> Vec<u64> {
-        let reader = self.subscribe_with(Exclusive, 1000, |it, _| {
+        let reader = self.subscribe_with(Exclusive, 100_000, |it, _| {
             (it.name, it.durable) = (SubscriptionName::parse("reader").unwrap(), false);
         });
         reader.await.unwrap().numbers().await
