@@ -139,3 +139,22 @@ fn a_grant_on_a_non_persistent_topic_that_a_client_made_ends_with_the_topic() {
     as_root(&broker, "DELETE", path, "");
     assert!(!may_look_up(&broker, "app", name));
 }
+
+#[test]
+fn expiring_on_all_subscriptions_needs_the_right_to_each_and_moves_none_without() {
+    let broker = furnished();
+    grant(&broker, NAMESPACE, "second", "consume");
+    for name in ["open", "reserved"] {
+        as_root(&broker, "PUT", &format!("{TOPIC}/subscription/{name}"), "");
+    }
+    let reserve = format!("{NAMESPACE}/permissions/subscription/reserved");
+    as_root(&broker, "POST", &reserve, r#"["reader"]"#);
+    let message = r#"{"messages": [{"payload": "m"}]}"#;
+    as_root(&broker, "POST", "/topics/persistent/a/n/t", message);
+    let expire = format!("POST {TOPIC}/all_subscription/expireMessages/0");
+    for (role, status, left) in [("writer", 403, 2), ("second", 403, 2), ("reader", 204, 0)] {
+        assert_eq!(http_as(&broker, role, &expire, "").0, status, "{role}");
+        let backlog = as_root(&broker, "GET", &format!("{TOPIC}/backlog"), "");
+        assert_eq!(backlog["messageBacklog"], left, "{role}");
+    }
+}
