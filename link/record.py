@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Rewrites startup.txt: the functions that a broker runs as it starts, is probed and idles.
+"""Adds to startup.txt the functions that a broker runs as it starts, is probed and idles.
 
-Usage: link/record.py target/release/geminga. It needs valgrind. See docs/benchmarks.md.
+Usage: link/record.py target/release/geminga. It needs valgrind, which does not see the functions that
+the list has moved. So to start afresh, empty the list and build first.
 """
 
 import re
@@ -38,7 +39,7 @@ def trace(binary: str, folder: Path) -> str:
     return record.read_text(encoding="utf-8")
 
 
-def patterns(record: str, binary: str) -> list[str]:
+def patterns(record: str, binary: str) -> set[str]:
     """Gives the names of the binary's own functions, with a star for each hash."""
     names, is_ours = set(), False
     for line in record.splitlines():
@@ -46,13 +47,15 @@ def patterns(record: str, binary: str) -> list[str]:
             is_ours = Path(line[3:]).name == Path(binary).name
         elif is_ours and (found := re.fullmatch(r"fn=([A-Za-z_][\w$.]*)", line)):
             names.add(HASHES.sub("*", COPY_SUFFIX.sub("", found[1])))
-    return sorted(name.removesuffix("*") for name in names)
+    return {name.removesuffix("*") for name in names}
 
 
 def main(binary: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         names = patterns(trace(binary, Path(folder)), binary)
-    Path(__file__).with_name("startup.txt").write_text("\n".join([*names, ""]), encoding="utf-8")
+    listing = Path(__file__).with_name("startup.txt")
+    names.update(listing.read_text(encoding="utf-8").split())
+    listing.write_text("".join(f"{name}\n" for name in sorted(names)), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -22,11 +22,12 @@ SUITES: dict[str, dict[str, str]] = {
     "kafka": {},
     "old-java": {},
     "admin": {
+        "advertisedAddress": "127.0.0.1",
         "transactionCoordinatorEnabled": "true",
         "forceDeleteNamespaceAllowed": "true",
         "forceDeleteTenantAllowed": "true",
     },
-    "old-admin": {},
+    "old-admin": {"advertisedAddress": "127.0.0.1"},
 }
 TEST = re.compile(r"@(?:Parameterized)?Test\b")
 

@@ -2,19 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
-
 use super::{
     connection::{Connection, check_description},
+    deliveries::ToConsumer,
     errors,
     peer::Peer,
     permission::Right,
-    roster::{Enrolment, Link, Stage, UNASKED},
+    roster::{Enrolment, Link, Stage},
 };
 use crate::{
     broker::{
         BrokerError,
-        link::{ClientLink, ConsumerLink, Delivery, Reply},
+        link::Reply,
         schema,
         stats::{SubscriptionStats, SubscriptionType},
         subscription::{ConsumerSpec, Feedback, KeyPolicy},
@@ -451,93 +450,5 @@ fn stats_response(
         msg_backlog: Some(subscription.backlog_entries),
         message_ack_rate: Some(consumer.ack_rate),
         ..response
-    }
-}
-
-pub(super) fn dismiss(link: &Link) {
-    if link.end(Stage::Dismissed) {
-        link.peer.send(&proto::CommandCloseConsumer {
-            consumer_id: link.id,
-            request_id: UNASKED,
-            ..Default::default()
-        });
-    }
-}
-
-struct ToConsumer {
-    link: Arc<Link>,
-    role: Option<Box<str>>,
-    partition: i32,
-    wants_stamps: bool,
-    knows_active_change: bool,
-    knows_end_of_topic: bool,
-}
-
-impl ClientLink for ToConsumer {
-    fn probe(&self) -> BoxFuture<'static, bool> {
-        self.link.peer.clone().probe().boxed()
-    }
-
-    fn detached(&self) {
-        dismiss(&self.link);
-    }
-}
-
-impl ConsumerLink for ToConsumer {
-    fn client_id(&self) -> u64 {
-        self.link.id
-    }
-
-    fn role(&self) -> Option<String> {
-        self.role.as_deref().map(Into::into)
-    }
-
-    fn room(&self) -> usize {
-        self.link.peer.outbox.room()
-    }
-
-    fn on_room(&self, resume: Box<dyn FnOnce() + Send>) {
-        self.link.peer.outbox.on_room(resume);
-    }
-
-    fn deliver(&self, deliveries: std::vec::Drain<'_, Delivery>, epoch: Option<u64>) {
-        self.link.peer.push(|frames| {
-            for Delivery {
-                entry,
-                redeliveries,
-                remaining,
-            } in deliveries
-            {
-                let words = remaining.as_ref().map_or(&[][..], BatchBits::words);
-                let command = proto::CommandMessage {
-                    consumer_id: self.link.id,
-                    message_id: MessageIdData {
-                        partition: Some(self.partition).filter(|&index| index >= 0),
-                        ..entry.position().into()
-                    },
-                    redelivery_count: Some(redeliveries).filter(|&count| count > 0),
-                    ack_set: words.iter().map(|word| word.cast_signed()).collect(),
-                    consumer_epoch: epoch,
-                };
-                frames.entry(&command, entry.into_bytes(self.wants_stamps));
-            }
-        });
-    }
-
-    fn reached_end(&self) {
-        if self.knows_end_of_topic {
-            self.link.peer.send(&proto::CommandReachedEndOfTopic {
-                consumer_id: self.link.id,
-            });
-        }
-    }
-
-    fn set_active(&self, active: bool) {
-        if self.knows_active_change {
-            self.link.peer.send(&proto::CommandActiveConsumerChange {
-                consumer_id: self.link.id,
-                is_active: Some(active),
-            });
-        }
     }
 }

@@ -4,6 +4,7 @@
 mod census;
 mod connection;
 mod consumers;
+mod deliveries;
 mod discovery;
 mod errors;
 mod input;

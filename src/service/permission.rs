@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::{
     connection::{Connection, Fault},
-    consumers, discovery, errors, producers,
+    deliveries, discovery, errors, producers,
 };
 use crate::{
     broker::{Access, Authorizer, BrokerError},
@@ -236,7 +236,7 @@ impl Connection {
         for (id, right) in self.wait(judge).await {
             match right {
                 Right::Produce(_) => self.producers.expel(id, producers::dismiss),
-                Right::Consume(..) => self.consumers.expel(id, consumers::dismiss),
+                Right::Consume(..) => self.consumers.expel(id, deliveries::dismiss),
                 // The protocol cannot end one watcher. This way the client learns of it.
                 Right::Watch(_) => return Err(Fault::Ended("a watcher has lost its permission")),
             }
