@@ -9,6 +9,7 @@ use super::{
 use crate::{
     auth::Caller,
     broker::{Access, Broker},
+    names::{TopicName, TxnId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +51,7 @@ pub async fn check(
         Need::SuperUser => Access::ManageBroker,
         Need::TransactionOwner => {
             let id = extract::<Segments>(parts).await?.transaction().ok();
-            let owner = id.and_then(|id| broker.transaction(id).ok()?.owner);
-            if owner.is_some() && owner.as_deref() == caller.role() {
+            if may_see_transaction(broker, caller, id).await {
                 return Ok(());
             }
             // The same refusal, whether it is another's or there is none.
@@ -83,6 +83,31 @@ pub async fn check(
         }
     };
     Ok(broker.authorize(caller, access).await?)
+}
+
+/// Pulsar shows transactions to anyone, and the Go client's tests ask without credentials. So the
+/// anonymous role may learn that one does not exist, and see one whose topics it may all look up.
+async fn may_see_transaction(broker: &Broker, caller: &Caller, id: Option<TxnId>) -> bool {
+    let Some(role) = caller.role() else {
+        return false;
+    };
+    let is_anonymous = broker.config().security.anonymous_user_role.as_deref() == Some(role);
+    let Some(record) = id.and_then(|id| broker.transaction(id).ok()) else {
+        return is_anonymous;
+    };
+    let is_owner = record.owner.as_deref() == Some(role);
+    if is_owner || !is_anonymous {
+        return is_owner;
+    }
+    for name in record.produced.iter().chain(record.acked.keys()) {
+        let Ok(topic) = TopicName::parse(name) else {
+            return false;
+        };
+        if (broker.authorize(caller, Access::Lookup(&topic)).await).is_err() {
+            return false;
+        }
+    }
+    true
 }
 
 async fn extract<T: FromRequestParts<()>>(parts: &mut Parts) -> Result<T, T::Rejection> {

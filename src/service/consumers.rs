@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     connection::{Connection, check_description},
-    deliveries::ToConsumer,
+    deliveries::{self, ToConsumer},
     errors,
     peer::Peer,
     permission::Right,
@@ -296,7 +296,7 @@ impl Connection {
             match (&outcome, link) {
                 (Ok(()), Some(link)) => drop(link.end(Stage::Over)),
                 (Err(BrokerError::InUse(_) | BrokerError::NoConsumer), _) | (_, None) => {}
-                (Err(_), Some(link)) => dismiss(&link),
+                (Err(_), Some(link)) => deliveries::dismiss(&link),
             }
             peer.answer(request.request_id, outcome);
         });

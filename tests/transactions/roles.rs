@@ -87,14 +87,15 @@ fn one_role_cannot_use_up_the_coordinators() {
 }
 
 #[test]
-fn a_transaction_is_shown_to_its_role_and_others_learn_nothing_of_it() {
+fn the_anonymous_role_sees_its_transactions_and_none_with_a_topic_that_is_closed_to_it() {
     let broker = secured().set("superUserRoles", "root").start();
     let own = as_role(&broker, "operator").begin(&[]);
     broker.get(&own.admin_path()).expect(200);
     let absent = "/admin/v3/transactions/transactionMetadata/0/999999";
-    let refusal = broker.get(absent).expect(403).body;
-    for topics in [&[][..], &["t"]] {
-        let foreign = as_role(&broker, "root").begin(topics);
-        assert_eq!(broker.get(&foreign.admin_path()).expect(403).body, refusal);
-    }
+    broker.get(absent).expect(404);
+    let foreign = as_role(&broker, "root").begin(&[]);
+    broker.get(&foreign.admin_path()).expect(200);
+    as_role(&broker, "root").add_topic(foreign, "t").unwrap();
+    let refusal = broker.get(&foreign.admin_path()).expect(403).body;
+    assert!(!refusal.contains("public/default"), "{refusal}");
 }
