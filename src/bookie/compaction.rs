@@ -94,6 +94,10 @@ impl Policy {
         chosen
     }
 
+    pub fn is_minor(&self, segment: &Segment) -> bool {
+        live_share(segment) < self.minor
+    }
+
     fn is_due(&self, segment: &Segment, room: Room, now: Instant) -> bool {
         let (share, still) = (live_share(segment), now - segment.changed);
         if room.is_short() {

@@ -21,6 +21,7 @@ use super::{
     index,
     journal::Journal,
     manifest::ManifestWriter,
+    meters::set_both,
     scan::rebuild,
     space::Room,
     store::{OpenSegment, Store},
@@ -238,11 +239,13 @@ impl Keeper {
             stored += held.extent.end;
         }
         for id in dead {
-            self.doomed.push((id, catalog.remove_segment(id).kind));
+            let extent = catalog.remove_segment(id);
+            store.meters.freed_by_deletion.increment(extent.end);
+            self.doomed.push((id, extent.kind));
         }
         store.meters.stored_bytes.set(stored as f64);
         store.meters.segments.set(catalog.segments.len() as f64);
-        store.meters.ledgers.set(catalog.ledgers.len() as f64);
+        set_both(&store.meters.ledgers, catalog.ledgers.len() as f64);
         let unsaved = catalog.unsaved;
         drop(catalog);
         if unsaved {
@@ -336,9 +339,9 @@ impl Keeper {
             store.read_cache.lock().clear_if_unused();
         }
         let cached = store.write_cache.lock().bytes();
-        store.meters.write_cache_bytes.set(cached as f64);
+        set_both(&store.meters.write_cache_bytes, cached as f64);
         let cached = store.read_cache.lock().bytes();
-        store.meters.read_cache_bytes.set(cached as f64);
+        set_both(&store.meters.read_cache_bytes, cached as f64);
         Ok(())
     }
 
@@ -378,9 +381,20 @@ impl Keeper {
         };
         if !job.step(&store)? {
             job.finish(&store, now)?;
+            let (mut removed, mut minor) = (0_u64, true);
             for id in job.inputs.keys() {
-                let extent = store.catalog.lock().remove_segment(*id);
+                let mut catalog = store.catalog.lock();
+                minor &= self.policy.is_minor(catalog.segment(*id));
+                let extent = catalog.remove_segment(*id);
+                removed += extent.end;
                 self.doomed.push((*id, extent.kind));
+            }
+            let written = store.catalog.lock().segment(job.output).extent.end;
+            let meters = &store.meters;
+            (meters.freed_by_compaction).increment(removed.saturating_sub(written));
+            match minor {
+                true => meters.minor_compactions.increment(1),
+                false => meters.major_compactions.increment(1),
             }
             self.compaction = None;
         }

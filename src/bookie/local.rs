@@ -24,6 +24,7 @@ use super::{
     journal::{Answer, Journal, Operation},
     keeper::{Keeper, TICK},
     manifest::{Manifest, Owner},
+    meters::Counted,
     reader::{self, Entries},
     replay::{self, Parts},
     store::Store,
@@ -191,15 +192,20 @@ impl LocalBookie {
         (meters.reads).record(answer.is_ok(), start.elapsed(), entries.len().max(1));
         let bytes = entries.iter().map(|(_, bytes)| bytes.len() as u64);
         meters.read_bytes.increment(bytes.sum());
-        source.increment(entries.len() as u64);
+        for counter in source {
+            counter.increment(entries.len() as u64);
+        }
         answer
     }
 
     async fn read_disk(&self, request: ReadRequest) -> Result<Entries, BookieError> {
+        let blocked = Counted::new(&self.store.meters.reads_blocked);
         let turn = self.disk_reads.clone().acquire_owned().await;
+        drop(blocked);
         let store = self.store.clone();
         let read = self.runtime.spawn_blocking(move || {
             let _turn = turn;
+            let _counted = Counted::new(&store.meters.reads_in_progress);
             reader::read(&store, request)
         });
         let failed = |error: task::JoinError| BookieError::Unavailable(error.to_string().into());
@@ -345,7 +351,9 @@ impl Shift {
                 return;
             }
             let start = Instant::now();
+            self.store.meters.adds_in_progress.set(batch.len() as f64);
             let answers = self.journal.lock().commit(&batch, start);
+            self.store.meters.adds_in_progress.set(0);
             let (end, meters) = (Instant::now(), &self.store.meters);
             for ((reply, answer), operation) in replies.drain(..).zip(answers).zip(&batch) {
                 let (asked, success, entries) =

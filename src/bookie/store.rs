@@ -44,7 +44,11 @@ pub struct Store {
 
 impl Store {
     pub fn delete(&self, ledger: LedgerId, now: Instant) {
-        self.catalog.lock().delete(ledger, now);
+        let mut catalog = self.catalog.lock();
+        let was_held = catalog.ledgers.contains_key(&ledger);
+        catalog.delete(ledger, now);
+        drop(catalog);
+        self.meters.deleted_ledgers.increment(u64::from(was_held));
         self.chores.raise();
     }
 

@@ -66,6 +66,19 @@ impl Meter {
         counts.last_ms = now.ms;
     }
 
+    /// For a meter that counts one thing as its messages, and the size of each.
+    pub fn count_one(&mut self, bytes: u64, now: Now) {
+        let (messages, none) = (1, Amount::default());
+        self.record(
+            Amount {
+                messages,
+                bytes,
+                ..none
+            },
+            now,
+        );
+    }
+
     /// For a meter that counts one thing, as its messages. None is no event.
     pub fn count(&mut self, messages: u64, now: Now) {
         if messages > 0 {

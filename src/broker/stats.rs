@@ -152,6 +152,8 @@ pub struct TopicStats {
     pub delivered: Traffic,
     /// Reads per second that dispatch had to make from bookies.
     pub cache_miss_rate: f64,
+    /// Bytes per second that those reads brought.
+    pub cache_miss_throughput: f64,
     /// `None` until the first publish.
     pub writes: Option<Box<WriteStats>>,
     /// How often publishing had to wait for a rate limit.

@@ -146,16 +146,18 @@ impl Shelf {
         self.under_way.contains(&first)
     }
 
-    /// Ready when a read has ended, well or not.
-    pub fn poll_read(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<()> {
+    /// Ready when a read has ended, well or not, with the bytes that it has brought.
+    pub fn poll_read(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<u64> {
         let Poll::Ready(Some((first, fetched))) = self.reads.poll_next_unpin(cx) else {
             return Poll::Pending;
         };
         self.under_way.remove(&first);
-        if let Some((entries, _permit)) = fetched {
-            self.cache.insert(entries, now);
-        }
-        Poll::Ready(())
+        let Some((entries, _permit)) = fetched else {
+            return Poll::Ready(0);
+        };
+        let bytes: u64 = entries.iter().map(|it| it.stored_size() as u64).sum();
+        self.cache.insert(entries, now);
+        Poll::Ready(bytes)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The metrics page, the dashboard and alerts in `conf/`, `broker-stats`, and the log.
 
 mod broker_stats;
+mod dashboards;
 mod logs;
 mod page;
 mod prometheus;

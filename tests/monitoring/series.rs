@@ -222,6 +222,21 @@ fn storage_is_measured_from_the_journal_to_a_cold_read() {
     assert!(page.sum("bookie_read_cache_misses") > 0.0);
     assert!(page.sum("bookie_READ_BYTES") >= 300_000.0);
     assert!(page.sum("geminga_bookie_disk_read_bytes_total") >= 300_000.0);
+    let miss_rate = page.sum("pulsar_ml_cache_misses_rate");
+    assert!(page.sum("pulsar_ml_cache_misses_throughput") > 1000.0 * miss_rate);
+    assert!(page.sum("bookie_read_cache_misses_count") > 0.0);
+
+    let topic = "/admin/v2/persistent/public/default/t?force=true";
+    broker.delete(topic).expect(204);
+    wait_until("its ledgers and their space to be given up", || {
+        let page = Page::of(&broker);
+        let freed = page.sum("bookie_RECLAIMED_DELETION_SPACE_BYTES")
+            + page.sum("bookie_RECLAIMED_COMPACTION_SPACE_BYTES");
+        page.sum("bookie_DELETED_LEDGER_COUNT") >= 2.0
+            && freed >= 300_000.0
+            && page.sum("bookkeeper_server_READ_ENTRY_IN_PROGRESS") == 0.0
+            && page.sum("bookkeeper_server_READ_ENTRY_BLOCKED") == 0.0
+    });
 }
 
 #[test]

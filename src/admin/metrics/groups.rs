@@ -105,6 +105,7 @@ fn cache(broker: &Broker, it: &Totals) -> Group {
         ("pulsar_ml_cache_hits_rate", it.read_rate),
         ("pulsar_ml_cache_hits_throughput", it.read_throughput),
         ("pulsar_ml_cache_misses_rate", it.miss_rate),
+        ("pulsar_ml_cache_misses_throughput", it.miss_throughput),
     ];
     Group { values, ..Group::default() }
 }

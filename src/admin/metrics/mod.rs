@@ -95,7 +95,12 @@ async fn gather(broker: Broker) -> (Sheet, String) {
             .put("pulsar_txn_created_total", it.created as f64)
             .put("pulsar_txn_committed_total", it.committed as f64)
             .put("pulsar_txn_aborted_total", it.aborted as f64)
-            .put("pulsar_txn_timeout_total", it.timed_out as f64);
+            .put("pulsar_txn_timeout_total", it.timed_out as f64)
+            // The Helm chart's dashboard knows the totals by these names.
+            .put("pulsar_txn_created_count", it.created as f64)
+            .put("pulsar_txn_committed_count", it.committed as f64)
+            .put("pulsar_txn_aborted_count", it.aborted as f64)
+            .put("pulsar_txn_timeout_count", it.timed_out as f64);
     }
     (sheet, recorder::render(&cluster, groups::host(&broker)))
 }

@@ -8,7 +8,10 @@ use super::{
     totals::{Totals, ratio},
 };
 use crate::{
-    broker::stats::{CompactionStats, ConsumerStats, Distribution, SubscriptionStats, TopicStats},
+    broker::stats::{
+        CompactionStats, ConsumerStats, Distribution, SIZE_BOUNDS_BYTES, SubscriptionStats,
+        TopicStats,
+    },
     config::Config,
     names::TopicName,
 };
@@ -71,6 +74,9 @@ fn add_shared<'a>(sheet: &'a mut Sheet, labels: &Labels, it: &Totals) -> Row<'a>
         .put("pulsar_txn_tb_aborted_total", it.aborted_txns);
     put_buckets(&mut row, WRITE_LATENCY, &it.write_latency);
     put_buckets(&mut row, ENTRY_SIZES, &it.entry_sizes);
+    // Pulsar's dashboards ask for the last bucket by this name.
+    let largest = it.entry_sizes.buckets[SIZE_BOUNDS_BYTES.len()];
+    row.put("pulsar_entry_size_overflow", largest as f64);
     row
 }
 

@@ -27,7 +27,7 @@ totals! {
     messages_in bytes_in messages_out bytes_out
     backlog backlog_bytes delayed in_replay delay_index_bytes evictions_by_size evictions_by_age
     logical_bytes stored_bytes
-    write_rate write_throughput read_rate read_throughput miss_rate
+    write_rate write_throughput read_rate read_throughput miss_rate miss_throughput
     open_txns committed_txns aborted_txns
 }
 
@@ -85,6 +85,7 @@ impl Totals {
             read_rate: delivered.entry_rate,
             read_throughput: delivered.byte_rate,
             miss_rate: topic.cache_miss_rate,
+            miss_throughput: topic.cache_miss_throughput,
             open_txns: topic.transactions.open as f64,
             committed_txns: topic.transactions.committed as f64,
             aborted_txns: topic.transactions.aborted as f64,

@@ -146,6 +146,7 @@ impl TopicTask {
             published: self.producers.published.traffic(now),
             delivered: activity.delivered.traffic(now),
             cache_miss_rate: activity.cache_misses.traffic(now).message_rate,
+            cache_miss_throughput: activity.cache_misses.traffic(now).byte_rate,
             writes: writes.map(|it| Box::new(it.last_minute(now.instant))),
             publish_throttles: self.throttles.publish_waits,
             storage_bytes: self.storage_bytes(),

@@ -300,7 +300,7 @@ impl TopicTask {
                         .for_each(|it| it.forget_unstored());
                     self.producers.fail_pending(&error.into());
                 }
-                LogEvent::Fetched => self.activity.cache_misses.count(1, now),
+                LogEvent::Fetched { bytes } => self.activity.cache_misses.count_one(bytes, now),
                 LogEvent::Broken(error) => return Err(error),
             }
         }

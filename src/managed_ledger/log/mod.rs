@@ -45,7 +45,7 @@ pub enum LogEvent {
     /// Every entry that was appended and not confirmed has been dropped. The log is still usable.
     Rejected(LogError),
     /// A read that a dispatcher was waiting for has ended.
-    Fetched,
+    Fetched { bytes: u64 },
     /// The log must be dropped and opened again. Unconfirmed entries may or may not be stored.
     Broken(LogError),
 }
@@ -319,10 +319,11 @@ impl ManagedLedger {
         }
         let compacted = self.compacted.as_mut().map(|(_, shelf)| &mut **shelf);
         let mut shelves = [&mut self.shelf].into_iter().chain(compacted);
-        match shelves.any(|shelf| shelf.poll_read(cx, now.instant).is_ready()) {
-            true => Poll::Ready(LogEvent::Fetched),
-            false => Poll::Pending,
-        }
+        let ended = shelves.find_map(|shelf| match shelf.poll_read(cx, now.instant) {
+            Poll::Ready(bytes) => Some(LogEvent::Fetched { bytes }),
+            Poll::Pending => None,
+        });
+        ended.map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Each batch is a ledger of its own, numbered by the messages before it.
