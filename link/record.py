@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Adds to startup.txt the functions that a broker runs as it starts, is probed and idles.
 
-Usage: link/record.py target/release/geminga. It needs valgrind, which does not see the functions that
-the list has moved. So to start afresh, empty the list and build first.
+Usage: link/record.py target/release/geminga. It needs valgrind, which does not see the functions
+that the list has moved. So to start afresh, empty the list and build first.
 """
 
 import re
@@ -14,7 +14,7 @@ import urllib.request
 from pathlib import Path
 
 IDLE_SECONDS = 3
-# What differs from one build to the next: the hash that ends a name, and those of crates within one.
+# What differs between builds: the hash that ends a name, and those of crates within one.
 HASHES = re.compile(r"17h[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]{9,11}(?=_)")
 # What a compiler adds to the name of a function's specialized copy.
 COPY_SUFFIX = re.compile(r"(\.(llvm|part|isra|constprop))?\.\d+.*")
