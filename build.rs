@@ -9,10 +9,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// The kernel maps code in large pieces. Scattered, the tenth of it that start-up runs would make most
-/// of the binary resident. A name in the list that no longer exists does no harm.
+/// of the binary resident. A name in a list that no longer exists does no harm.
 fn gather_startup_code() -> Result<(), Box<dyn Error>> {
-    const LIST: &str = "link/startup.txt";
-    println!("cargo:rerun-if-changed={LIST}");
+    const LISTS: [&str; 2] = ["link/startup.txt", "link/probe.txt"];
+    LISTS
+        .iter()
+        .for_each(|list| println!("cargo:rerun-if-changed={list}"));
     // Not every linker takes such a script.
     let has_default_linker = env::var("TARGET")? == "x86_64-unknown-linux-gnu"
         && env::var_os("RUSTC_LINKER").is_none()
@@ -20,11 +22,15 @@ fn gather_startup_code() -> Result<(), Box<dyn Error>> {
     if env::var("PROFILE")? != "release" || !has_default_linker {
         return Ok(());
     }
-    let mut script = "SECTIONS { .text.first : { *(\n".to_owned();
-    for name in fs::read_to_string(LIST)?.lines() {
-        script += &format!(".text.{name}* .text.unlikely.{name}*\n");
+    let mut script = "SECTIONS { .text.first : {\n".to_owned();
+    for list in LISTS {
+        let sections = |name| format!(".text.{name}* .text.unlikely.{name}*\n");
+        let sections: String = fs::read_to_string(list)?.lines().map(sections).collect();
+        if !sections.is_empty() {
+            script += &format!("*(\n{sections})\n");
+        }
     }
-    script += ") } } INSERT BEFORE .text;\n";
+    script += "} } INSERT BEFORE .text;\n";
     let path = Path::new(&env::var("OUT_DIR")?).join("startup.ld");
     fs::write(&path, script)?;
     println!("cargo:rustc-link-arg-bins=-T{}", path.display());

@@ -153,6 +153,8 @@ class Rig:
     binary: Path
     folder: Path
     settings: Sequence[str]
+    # Another build to run as the broker. The load tool stays the same.
+    other_broker: Path | None = None
 
     @contextlib.contextmanager
     def geminga(self) -> Iterator[Broker]:
@@ -163,7 +165,8 @@ class Rig:
     def geminga_in(self, folder: Path) -> Iterator[Broker]:
         """It is killed on leaving, and its data stays."""
         settings = ["brokerServicePort=0", "webServicePort=0", *self.settings]
-        command = [str(self.binary), *(f"--set={setting}" for setting in settings)]
+        binary = self.other_broker or self.binary
+        command = [str(binary), *(f"--set={setting}" for setting in settings)]
         started = time.perf_counter()
         with spawned(command, folder) as process:
             urls = await_line(process, r"ready.*?(pulsar://\S+:\d+).*?(http://\S+:\d+)")

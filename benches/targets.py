@@ -19,7 +19,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import rig
@@ -200,6 +200,9 @@ ROWS: dict[str, list[Side]] = {
 }
 # A peak needs no median, and these rows are the slowest.
 SINGLE_ROUND_ROWS = {"backlog", "large", "delayed"}
+# The rows that any build can run, and the mark on the figures of an earlier one.
+COMPARED_ROWS = {"pipelined", "batched", "latency", "startup", "backlog"}
+EARLIER = "Earlier build: "
 
 
 @dataclass
@@ -258,17 +261,23 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def measure(bench: Rig, rows: list[str], rounds: int, scale: float) -> dict[str, list[float]]:
+def measure(
+    bench: Rig, earlier: Rig | None, rows: list[str], rounds: int, scale: float
+) -> dict[str, list[float]]:
     figures: dict[str, list[float]] = defaultdict(list)
     for index in range(rounds):
         for row in rows:
             if row in SINGLE_ROUND_ROWS and index < rounds - 1:
                 continue
+            runs = [("", side, bench) for side in ROWS[row]]
+            if earlier and row in COMPARED_ROWS:
+                runs.insert(0, (EARLIER, ROWS[row][0], earlier))
             # The sides take turns to go first.
-            for side in ROWS[row][:: -1 if index % 2 else 1]:
-                for name, value in side(bench, scale):
-                    figures[name].append(value)
-                    print(f"round {index + 1}/{rounds}: {name}: {number(value)}", file=sys.stderr)
+            for prefix, side, on in runs[:: -1 if index % 2 else 1]:
+                for name, value in side(on, scale):
+                    figures[prefix + name].append(value)
+                    line = f"round {index + 1}/{rounds}: {prefix}{name}: {number(value)}"
+                    print(line, file=sys.stderr)
     return figures
 
 
@@ -279,6 +288,10 @@ def report(figures: dict[str, list[float]]) -> bool:
     for name, values in figures.items():
         cells = " | ".join(map(number, [medians[name], min(values), max(values)]))
         print(f"| {name} | {cells} | {len(values)} |")
+    if compared := [name for name in medians if medians.get(EARLIER + name)]:
+        print("\n| Figure | This build / the earlier one |\n|---|--:|")
+        for name in compared:
+            print(f"| {name} | {medians[name] / medians[EARLIER + name]:.2f} |")
     print("\n| Target | Measured | Wanted | Result |\n|---|--:|--:|---|")
     all_met = True
     for target in TARGETS:
@@ -298,6 +311,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("binary", nargs="?", type=Path, help="the geminga to measure (default: build a release)")
     add("--row", action="append", choices=ROWS, help="measure only this; repeatable")
+    add("--earlier", type=Path, metavar="BINARY", help="another build, to measure in turn with it")
     add("--rounds", type=int, default=5, help="default: 5")
     add("--scale", type=float, default=1.0, help="multiplies every amount of work (default: 1)")
     add("--dir", type=Path, default=rig.ROOT / ".cache", help="a folder on the disk to measure")
@@ -328,7 +342,8 @@ def main() -> int:
     if shutil.disk_usage(options.dir).free < needed:
         raise BenchError(f"{options.dir} needs {needed / 1e9:.1f} GB free; see --dir and --scale")
     bench = Rig(options.binary.resolve(), options.dir.resolve(), options.set)
-    figures = measure(bench, rows, options.rounds, options.scale)
+    earlier = replace(bench, other_broker=options.earlier.resolve()) if options.earlier else None
+    figures = measure(bench, earlier, rows, options.rounds, options.scale)
     machine = f"{len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}"
     settings = " ".join(options.set) or "default settings"
     print(f"{machine}; pulsar-lite {rig.PULSAR_LITE}; scale {options.scale:g}; {settings}")

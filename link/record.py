@@ -1,11 +1,15 @@
 #!/usr/bin/env python3
-"""Adds to startup.txt the functions that a broker runs as it starts, is probed and idles.
+"""Adds to the lists of functions that the linker puts side by side.
+
+startup.txt has those that a broker runs as it starts and idles, and probe.txt those that a health
+check runs besides.
 
 Usage: link/record.py target/release/geminga. It needs valgrind, which does not see the functions
-that the list has moved. So to start afresh, empty the list and build first.
+that the lists have moved. So to start afresh, empty the lists and build first.
 """
 
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,7 +24,7 @@ HASHES = re.compile(r"17h[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]{9,11}(?=_)")
 COPY_SUFFIX = re.compile(r"(\.(llvm|part|isra|constprop))?\.\d+.*")
 
 
-def trace(binary: str, folder: Path) -> str:
+def trace(binary: str, folder: Path, probed: bool) -> str:
     """Gives callgrind's record of one run."""
     record = folder / "calls"
     command = ["valgrind", "--quiet", "--tool=callgrind", "--demangle=no", "--compress-strings=no"]
@@ -31,10 +35,12 @@ def trace(binary: str, folder: Path) -> str:
         try:
             urls = (re.search(r"ready.*(http://\S+)", line) for line in broker.stderr or [])
             url = next(filter(None, urls))[1]
-            urllib.request.urlopen(f"{url}/admin/v2/brokers/health", timeout=60).close()
+            if probed:
+                urllib.request.urlopen(f"{url}/admin/v2/brokers/health", timeout=60).close()
             time.sleep(IDLE_SECONDS)
         finally:
-            broker.terminate()
+            # It has no handler for this signal, so its shutdown is not recorded.
+            broker.send_signal(signal.SIGUSR1)
             broker.communicate()
     return record.read_text(encoding="utf-8")
 
@@ -51,11 +57,14 @@ def patterns(record: str, binary: str) -> set[str]:
 
 
 def main(binary: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        names = patterns(trace(binary, Path(folder)), binary)
-    listing = Path(__file__).with_name("startup.txt")
-    names.update(listing.read_text(encoding="utf-8").split())
-    listing.write_text("".join(f"{name}\n" for name in sorted(names)), encoding="utf-8")
+    listed: set[str] = set()
+    for file, probed in (("startup.txt", False), ("probe.txt", True)):
+        with tempfile.TemporaryDirectory() as folder:
+            names = patterns(trace(binary, Path(folder), probed), binary)
+        listing = Path(__file__).with_name(file)
+        names = names.union(listing.read_text(encoding="utf-8").split()) - listed
+        listing.write_text("".join(f"{name}\n" for name in sorted(names)), encoding="utf-8")
+        listed |= names
 
 
 if __name__ == "__main__":
