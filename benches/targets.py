@@ -29,7 +29,7 @@ MESSAGE_BYTES = 1024
 # The most that any one measurement sends, which bounds the use of the disk.
 BACKLOG_MESSAGES = 4_000_000
 # On longer runs pulsar-lite slows down and then stops delivering, with the official clients too.
-LITE_MESSAGES = 20_000
+LITE_MESSAGES = 10_000
 # The noisy tenant's connections, and the messages a second that it is allowed over all of them.
 FLOODERS = 4
 FLOOD_LIMIT = 2000
