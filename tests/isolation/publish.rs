@@ -91,22 +91,13 @@ fn a_paused_flood_keeps_its_connection_and_takes_no_room_from_others() {
 
 #[test]
 fn permits_get_past_a_flood_on_their_connection_and_a_resend_loses_nothing() {
-    flood_beside_a_consumer(proto::ProducerAccessMode::Shared);
-    flood_beside_a_consumer(proto::ProducerAccessMode::Exclusive);
-}
-
-fn flood_beside_a_consumer(access: proto::ProducerAccessMode) {
     let broker = Broker::start();
     broker.create_subscription("t", "s");
     broker.create_subscription("in", "s");
     broker.producer("in").send_many(2);
     let route = format!("{TOPICS}/t/publishRate");
     broker.set(&route, rate(1, -1));
-    let command = || proto::CommandProducer {
-        producer_access_mode: Some(access.into()),
-        ..Producer::command("t")
-    };
-    let mut producer = broker.try_producer(command()).unwrap();
+    let mut producer = broker.producer("t");
     let Subscribe(subscribe) = Subscribe::exclusive("in", "s");
     let subscribe = |request_id| proto::CommandSubscribe {
         request_id,
@@ -128,7 +119,7 @@ fn flood_beside_a_consumer(access: proto::ProducerAccessMode) {
     broker.unset(&route);
     let again = |request_id| proto::CommandProducer {
         request_id,
-        ..command()
+        ..Producer::command("t")
     };
     producer.connection.request(again).unwrap();
     producer.next = 1;

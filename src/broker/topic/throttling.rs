@@ -190,19 +190,17 @@ impl TopicTask {
     }
 
     /// A socket cannot be read past the sends that fill it. Those of a dismissed producer are skipped,
-    /// and its client sends them again in order. One that would lose the topic to a waiter stays.
+    /// and its client sends them again in order. An exclusive one could lose the topic, so it stays.
     fn dismiss_obstructions(&mut self, now: Now) {
         let checked_at = self.throttles.checked_at.get_or_insert(now.instant);
         if now.instant - *checked_at < OBSTRUCTION_CHECK_INTERVAL {
             return;
         }
         *checked_at = now.instant;
-        let is_uncontested = self.waiting_producers.is_empty();
         for &id in &self.throttles.line {
             let producer = self.producers.get_mut(id);
-            let may_go =
-                producer.filter(|it| is_uncontested || it.spec.access == AccessMode::Shared);
-            if may_go.is_some_and(|it| it.link.is_in_the_way()) {
+            let shared = producer.filter(|it| it.spec.access == AccessMode::Shared);
+            if shared.is_some_and(|it| it.link.is_in_the_way()) {
                 self.producers.dismiss(id);
             }
         }
