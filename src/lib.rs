@@ -19,5 +19,6 @@ mod node;
 mod policy;
 mod protocol;
 mod service;
+mod tls;
 
 pub use cli::run;

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 /// From the bottom up.
 const LAYERS: &[&[&str]] = &[
     &[
-        "client", "clock", "config", "disk", "fixtures", "names", "protocol",
+        "client", "clock", "config", "disk", "fixtures", "names", "protocol", "tls",
     ],
     &["bookie", "metadata"],
     &["ledger"],

@@ -1,25 +1,12 @@
 //! Keys, certificates and password lists, from wherever a setting points.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
 
 use super::SetupError;
-
-const MAX_FILE_BYTES: u64 = 4 << 20;
-
-pub fn read_file(key: &'static str, path: &str) -> Result<Vec<u8>, SetupError> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    let cause = match read {
-        Ok(size) if size as u64 <= MAX_FILE_BYTES => return Ok(bytes),
-        Ok(_) => "it is larger than 4 MiB".to_owned(),
-        Err(cause) => cause.to_string(),
-    };
-    let why = format!("cannot read {path:?}: {cause}");
-    Err(SetupError::new(key, why))
-}
+use crate::tls::read_file;
 
 /// Takes Pulsar's spellings: a `file:` or `data:` URL, a path, or base64.
 pub fn resolve(key: &'static str, value: &str) -> Result<Vec<u8>, SetupError> {

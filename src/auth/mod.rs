@@ -19,24 +19,10 @@ pub use self::{
     tls::Tls,
 };
 use crate::config::{Config, Provider};
+pub use crate::tls::SetupError;
 
 pub const MAX_ROLE_BYTES: usize = 1024;
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
-
-/// A security setting that cannot be honoured.
-#[derive(Debug, thiserror::Error)]
-#[error("{key}: {why}")]
-pub struct SetupError {
-    key: &'static str,
-    why: String,
-}
-
-impl SetupError {
-    fn new(key: &'static str, why: impl Into<String>) -> Self {
-        let why = why.into();
-        Self { key, why }
-    }
-}
 
 /// Why credentials are not accepted. The client is told.
 #[derive(Debug, thiserror::Error)]

@@ -11,8 +11,9 @@ use ureq::{
 };
 
 use crate::{
-    auth::{SetupError, jwt::Key, tls},
+    auth::{SetupError, jwt::Key},
     config::Config,
+    tls,
 };
 
 const TRUST: &str = "openIDTokenIssuerTrustCertsFilePath";
