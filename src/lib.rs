@@ -7,6 +7,7 @@ mod broker;
 mod cli;
 mod client;
 mod clock;
+mod cluster;
 mod config;
 mod disk;
 #[cfg(test)]

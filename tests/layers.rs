@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["bookie", "metadata"],
     &["ledger"],
     &["managed_ledger"],
-    &["auth", "broker", "policy"],
+    &["auth", "broker", "cluster", "policy"],
     &["admin", "service"],
     &["cli", "node"],
 ];

@@ -88,7 +88,7 @@ impl From<BrokerError> for Refusal {
             | E::Metadata(MetadataError::Refused { .. }) => StatusCode::PRECONDITION_FAILED,
             E::Storage(_) | E::Metadata(_) => StatusCode::INTERNAL_SERVER_ERROR,
             E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
-            E::Unavailable(_) | E::DiskFull => StatusCode::SERVICE_UNAVAILABLE,
+            E::Unavailable(_) | E::Elsewhere(_) | E::DiskFull => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())
     }

@@ -77,6 +77,28 @@ pub enum BookieState {
     Stopped,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskUse {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+/// What metadata says of a bookie in another process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Presence {
+    /// Where it is, or last was.
+    pub host: String,
+    pub port: u16,
+    /// `Stopped` while it is not registered.
+    pub state: BookieState,
+}
+
+/// Makes the handles of bookies in other processes.
+pub trait Connector: Send + Sync {
+    /// Does no I/O. The handle follows `presence`, and connects when it is first used.
+    fn connect(&self, id: BookieId, presence: watch::Receiver<Presence>) -> Arc<dyn Bookie>;
+}
+
 #[async_trait]
 pub trait Bookie: Send + Sync {
     fn id(&self) -> &BookieId;
@@ -96,6 +118,10 @@ pub trait Bookie: Send + Sync {
         ledger: LedgerId,
         fence: Option<MasterKey>,
     ) -> Result<(EntryId, Bytes), BookieError>;
+
+    async fn disk_use(&self) -> Result<DiskUse, BookieError> {
+        Err(BookieError::Unavailable("it does not tell".into()))
+    }
 
     /// A hint that the ledger's metadata is gone, so its space can come back before the next scan.
     fn ledger_deleted(&self, ledger: LedgerId);

@@ -23,10 +23,11 @@ mod space;
 mod store;
 #[cfg(test)]
 mod tests;
+pub mod wire;
 
 pub use api::{
-    AddDone, AddKind, AddRequest, Bookie, BookieError, BookieState, LedgerCensus, MasterKey,
-    ReadRequest,
+    AddDone, AddKind, AddRequest, Bookie, BookieError, BookieState, Connector, DiskUse,
+    LedgerCensus, MasterKey, Presence, ReadRequest,
 };
 pub use folder::FileError as OpenError;
 pub use local::{BookieOptions, LocalBookie};

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::BrokerError;
 use crate::{
-    metadata::{Expect, MetadataError, MetadataStore, Version},
+    metadata::{Expect, MetadataError, MetadataStore, Node, Version},
     names::{Domain, NamespaceName, TopicName, form_encode},
 };
 
@@ -98,6 +98,34 @@ pub fn damaged(path: &str, cause: impl std::fmt::Display) -> BrokerError {
     BrokerError::Storage(format!("metadata node {path} is damaged: {cause}"))
 }
 
+fn decode<T: DeserializeOwned>(
+    path: &str,
+    node: Option<Node>,
+) -> Result<Option<(T, Version)>, BrokerError> {
+    let Some(node) = node else {
+        return Ok(None);
+    };
+    let record = serde_json::from_slice(&node.data).map_err(|error| damaged(path, error))?;
+    Ok(Some((record, node.version)))
+}
+
+fn decode_own<T: DeserializeOwned>(
+    path: &str,
+    node: Option<Node>,
+) -> Result<Option<(T, Version)>, BrokerError> {
+    let Some((record, version)) = decode::<Value>(path, node)? else {
+        return Ok(None);
+    };
+    if record["format"] != FORMAT {
+        return Err(BrokerError::Storage(format!(
+            "metadata node {path} has format {}, and this release reads format {FORMAT}",
+            record["format"]
+        )));
+    }
+    let record = serde_json::from_value(record).map_err(|error| damaged(path, error))?;
+    Ok(Some((record, version)))
+}
+
 /// Typed access to JSON nodes.
 pub struct Catalog(Arc<dyn MetadataStore>);
 
@@ -127,11 +155,15 @@ impl Catalog {
         &self,
         path: &str,
     ) -> Result<Option<(T, Version)>, BrokerError> {
-        let Some(node) = self.0.get(path).await? else {
-            return Ok(None);
-        };
-        let record = serde_json::from_slice(&node.data).map_err(|error| damaged(path, error))?;
-        Ok(Some((record, node.version)))
+        decode(path, self.0.get(path).await?)
+    }
+
+    /// See `MetadataStore::get_cached`.
+    pub async fn read_cached<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<Option<(T, Version)>, BrokerError> {
+        decode(path, self.0.get_cached(path).await?)
     }
 
     /// Reads one of our own records, refusing a format that is not this release's.
@@ -139,17 +171,14 @@ impl Catalog {
         &self,
         path: &str,
     ) -> Result<Option<(T, Version)>, BrokerError> {
-        let Some((record, version)) = self.read::<Value>(path).await? else {
-            return Ok(None);
-        };
-        if record["format"] != FORMAT {
-            return Err(BrokerError::Storage(format!(
-                "metadata node {path} has format {}, and this release reads format {FORMAT}",
-                record["format"]
-            )));
-        }
-        let record = serde_json::from_value(record).map_err(|error| damaged(path, error))?;
-        Ok(Some((record, version)))
+        decode_own(path, self.0.get(path).await?)
+    }
+
+    pub async fn read_own_cached<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<Option<(T, Version)>, BrokerError> {
+        decode_own(path, self.0.get_cached(path).await?)
     }
 
     pub async fn write(

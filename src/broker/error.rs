@@ -1,14 +1,18 @@
 //! Why the broker refuses a request. Each door maps these to its own codes.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
-    ledger::LedgerError, managed_ledger::LogError, metadata::MetadataError, names::NameError,
+    cluster::Member, ledger::LedgerError, managed_ledger::LogError, metadata::MetadataError,
+    names::NameError,
 };
 
 /// The text reaches the client. The Go client searches it for the names of wire error codes, so it
 /// must contain none of them.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum BrokerError {
     #[error(transparent)]
+    #[serde(skip)]
     Name(#[from] NameError),
     /// A topic, or the namespace, tenant or cluster that a request names.
     #[error("{0}")]
@@ -34,7 +38,8 @@ pub enum BrokerError {
     NotAllowed(String),
     /// Names a Pulsar feature, in the plural, that Geminga lacks.
     #[error("{0} are not supported")]
-    Unsupported(&'static str),
+    #[serde(skip)]
+    Unsupported(#[serde(skip)] &'static str),
     #[error("{0}")]
     ProducerConflict(String),
     #[error("{0}")]
@@ -85,6 +90,9 @@ pub enum BrokerError {
     /// The topic is being unloaded or the broker is stopping. Trying again may work.
     #[error("{0}")]
     Unavailable(String),
+    /// Another broker owns the bundle. Nothing was changed, so the request can be made there.
+    #[error("the topic is served by broker {}: look it up again", .0.id)]
+    Elsewhere(Box<Member>),
     #[error("the disk is full: publishing resumes when consumers have freed space")]
     DiskFull,
     #[error("{0}")]
@@ -94,6 +102,15 @@ pub enum BrokerError {
 }
 
 impl BrokerError {
+    /// The nearest error that can be sent to another broker.
+    pub(super) fn portable(self) -> Self {
+        match self {
+            Self::Name(_) => Self::Invalid(self.to_string()),
+            Self::Unsupported(_) => Self::NotAllowed(self.to_string()),
+            other => other,
+        }
+    }
+
     pub(super) fn unloading() -> Self {
         Self::Unavailable("the topic is being unloaded".to_owned())
     }

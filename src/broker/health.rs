@@ -53,6 +53,7 @@ impl Broker {
         self.storage_open().await?;
         let ledgers = self.logs().ledgers();
         let spec = LedgerSpec {
+            affinity: None,
             quorum: self.0.quorum,
             digest: DigestType::Crc32c,
             priority: false,

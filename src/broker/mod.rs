@@ -9,6 +9,7 @@ mod agenda;
 mod bootstrap;
 pub mod bundles;
 mod catalog;
+mod cluster_locks;
 pub mod clusters;
 mod compaction;
 pub mod cursors;
@@ -22,15 +23,19 @@ pub mod link;
 mod listing;
 mod locks;
 mod meter;
+mod moves;
 mod operations;
 mod pattern;
+pub mod peers;
 mod policies;
 mod registry;
 pub mod schema;
+pub mod serving;
 pub mod settings;
 pub mod stats;
 pub mod subscription;
 mod sweeper;
+pub mod takeover;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -64,7 +69,8 @@ pub use tenancy::{BookieAffinity, LocalPolicies, NamespaceSpec, PolicyOwner};
 pub use txn::CoordinatorStats;
 
 use crate::{
-    clock::Clock, config::Config, ledger::Quorum, managed_ledger::LogStore, metadata::MetadataStore,
+    clock::Clock, cluster::Joining, config::Config, ledger::Quorum, managed_ledger::LogStore,
+    metadata::MetadataStore,
 };
 use catalog::Catalog;
 use topic::TopicContext;
@@ -74,6 +80,8 @@ pub struct Broker(Arc<Shared>);
 
 struct Shared {
     context: TopicContext,
+    joining: Option<Joining>,
+    cluster_locks: cluster_locks::ClusterLocks,
     settings: settings::Settings,
     access: access::AccessState,
     quorum: Quorum,
@@ -110,6 +118,31 @@ impl Broker {
         clock: Arc<dyn Clock>,
         ports: Ports,
     ) -> Result<Self, BrokerError> {
+        Self::start_on(config, metadata, None, logs, quorum, clock, ports).await
+    }
+
+    /// Starts as one of a cluster's brokers.
+    pub async fn join(
+        config: Arc<Config>,
+        joining: Joining,
+        logs: LogStore,
+        quorum: Quorum,
+        clock: Arc<dyn Clock>,
+        ports: Ports,
+    ) -> Result<Self, BrokerError> {
+        let metadata = joining.store.clone();
+        Self::start_on(config, metadata, Some(joining), logs, quorum, clock, ports).await
+    }
+
+    async fn start_on(
+        config: Arc<Config>,
+        metadata: Arc<dyn MetadataStore>,
+        joining: Option<Joining>,
+        logs: LogStore,
+        quorum: Quorum,
+        clock: Arc<dyn Clock>,
+        ports: Ports,
+    ) -> Result<Self, BrokerError> {
         let address = address::advertised(&config, ports);
         let catalog = Catalog::new(metadata);
         let prepared = bootstrap::prepare(&catalog, &config.network.cluster_name, &address);
@@ -125,6 +158,8 @@ impl Broker {
                 admissions: Arc::default(),
                 budgets: Arc::new(isolation::Budgets::load(&catalog).await?),
             },
+            joining,
+            cluster_locks: Default::default(),
             settings,
             access: Default::default(),
             quorum,
@@ -145,7 +180,8 @@ impl Broker {
             run: run?,
             producers_named: AtomicU64::new(0),
         }));
-        let chores = join3(
+        let chores = futures_util::future::join4(
+            broker.clone().follow_changes(),
             broker.clone().run_sweeper(),
             broker.clone().drop_unused(),
             broker.clone().watch_tenant_storage(),

@@ -329,3 +329,10 @@ fn check_whole(name: &TopicName) -> Result<(), BrokerError> {
         Err(BrokerError::Invalid(reason))
     })
 }
+
+impl Broker {
+    /// Runs for the broker's life, and applies what other brokers change.
+    pub(super) async fn follow_changes(self) {
+        // todo: state
+    }
+}

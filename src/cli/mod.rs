@@ -1,10 +1,12 @@
 //! The command line. A command that fails says why in one line on standard error and exits with 1.
 
+mod bookies;
 mod config;
 mod logging;
+mod metadata;
 mod perf;
+mod serve;
 mod signals;
-mod standalone;
 mod tokens;
 
 use std::{
@@ -24,14 +26,26 @@ struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    standalone: standalone::Options,
+    standalone: serve::StandaloneOptions,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker with its bookies and metadata in one process.
-    #[command(after_long_help = standalone::settings_help())]
-    Standalone(standalone::Options),
+    #[command(after_long_help = serve::settings_help())]
+    Standalone(serve::StandaloneOptions),
+    /// Run one node of a cluster on ZooKeeper: a broker, and a bookie unless told not to.
+    #[command(after_long_help = serve::settings_help())]
+    Broker(serve::BrokerOptions),
+    /// Run a cluster's bookie without a broker.
+    #[command(after_long_help = serve::settings_help())]
+    Bookie(serve::Options),
+    /// List a cluster's bookies, or take one out for good.
+    #[command(subcommand)]
+    Bookies(bookies::Command),
+    /// Export and import metadata, or take over Apache Pulsar's.
+    #[command(subcommand)]
+    Metadata(metadata::Command),
     /// Put load on any Pulsar broker, and measure rates and latency.
     #[command(subcommand)]
     Perf(perf::Mode),
@@ -45,8 +59,12 @@ enum Command {
 pub fn run() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = match arguments.command {
-        None => standalone::run(&arguments.standalone),
-        Some(Command::Standalone(options)) => standalone::run(&options),
+        None => serve::standalone(&arguments.standalone),
+        Some(Command::Standalone(options)) => serve::standalone(&options),
+        Some(Command::Broker(options)) => serve::broker(&options),
+        Some(Command::Bookie(options)) => serve::bookie(&options),
+        Some(Command::Bookies(command)) => bookies::run(command),
+        Some(Command::Metadata(command)) => metadata::run(command),
         Some(Command::Perf(mode)) => perf::run(mode),
         Some(Command::Config(options)) => config::run(options),
         Some(Command::Tokens(options)) => tokens::run(options),

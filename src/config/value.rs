@@ -114,6 +114,33 @@ impl Value for Provider {
     }
 }
 
+/// A way for a broker to authenticate itself, spelled as the name of the Java client's class for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Login {
+    None,
+    Tls,
+    Token,
+    OAuth2,
+    Basic,
+}
+
+impl Value for Login {
+    fn parse(text: &str) -> Result<Self, String> {
+        const PACKAGE: &str = "org.apache.pulsar.client.impl.auth.";
+        match text.strip_prefix(PACKAGE) {
+            Some("AuthenticationDisabled") => Ok(Self::None),
+            Some("AuthenticationTls") => Ok(Self::Tls),
+            Some("AuthenticationToken") => Ok(Self::Token),
+            Some("oauth2.AuthenticationOAuth2") => Ok(Self::OAuth2),
+            Some("AuthenticationBasic") => Ok(Self::Basic),
+            _ => Err(format!(
+                "{PACKAGE}AuthenticationTls, ...Token, ...Basic or \
+                 {PACKAGE}oauth2.AuthenticationOAuth2; Geminga does not support {text:.200?}"
+            )),
+        }
+    }
+}
+
 macro_rules! choice {
     ($name:ident { $($variant:ident = $text:literal),* }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -38,6 +38,17 @@ impl LedgerClient {
         }
     }
 
+    /// A client of every registered bookie. `own` are those of this process.
+    pub async fn clustered(
+        _config: &crate::config::Config,
+        _stores: &crate::metadata::Stores,
+        _own: Vec<Arc<dyn Bookie>>,
+        _connector: Arc<dyn crate::bookie::Connector>,
+        _clock: Arc<dyn Clock>,
+    ) -> Result<Self, crate::metadata::MetadataError> {
+        todo!("placement")
+    }
+
     pub async fn create(&self, spec: LedgerSpec) -> Result<LedgerWriter, LedgerError> {
         let kind = if spec.priority {
             AddKind::Priority

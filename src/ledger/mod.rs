@@ -8,11 +8,13 @@ mod catalog;
 mod client;
 mod description;
 mod entry;
+mod healing;
 mod metadata;
 mod pool;
 mod quorum;
 mod reader;
 mod recovery;
+mod registration;
 mod registry;
 #[cfg(test)]
 pub mod testing;
@@ -20,11 +22,13 @@ pub mod testing;
 mod tests;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use client::LedgerClient;
 pub use description::Description;
+pub use healing::Healer;
 pub use reader::LedgerReader;
+pub use registration::Registration;
 pub use registry::{COOKIES, Registry};
 pub use writer::LedgerWriter;
 
@@ -48,10 +52,18 @@ pub enum DigestType {
     Dummy,
 }
 
+/// The groups of bookies that a namespace keeps to. The secondary ones fill in when the others are short.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Affinity {
+    pub primary: Vec<String>,
+    pub secondary: Vec<String>,
+}
+
 #[derive(Clone, Debug)]
 pub struct LedgerSpec {
     /// The ensemble shrinks to the bookies that can take the ledger, never below the write quorum.
     pub quorum: Quorum,
+    pub affinity: Option<Arc<Affinity>>,
     pub digest: DigestType,
     /// Its adds may use the disk reserve, so read-only bookies can take the ledger.
     pub priority: bool,

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::{Config, Digest},
-    ledger::{DigestType, LedgerClient, LedgerError, LedgerSpec, LedgerWriter, Quorum},
+    ledger::{Affinity, DigestType, LedgerClient, LedgerError, LedgerSpec, LedgerWriter, Quorum},
     metadata::{Expect, MetadataError, MetadataStore},
     names::{LedgerId, NamespaceName, Position, SubscriptionName, TopicName, form_decode},
 };
@@ -50,6 +50,7 @@ pub struct LogStore {
     shared: Arc<Shared>,
     /// For new ledgers. A topic's log, cursors and checkpoint share one.
     quorum: Arc<Mutex<Quorum>>,
+    affinity: Arc<Mutex<Option<Arc<Affinity>>>>,
 }
 
 impl LogStore {
@@ -80,7 +81,11 @@ impl LogStore {
             pending: Default::default(),
         });
         let quorum = Arc::new(Mutex::new(quorum));
-        Self { shared, quorum }
+        Self {
+            shared,
+            quorum,
+            affinity: Arc::default(),
+        }
     }
 
     /// The same store, with a quorum that one topic may change. `None` is the broker's own.
@@ -88,7 +93,13 @@ impl LogStore {
         Self {
             shared: self.shared.clone(),
             quorum: Arc::new(Mutex::new(quorum.unwrap_or(self.shared.quorum))),
+            affinity: Arc::default(),
         }
+    }
+
+    /// For the later ledgers of a store from `for_topic`.
+    pub fn set_affinity(&self, affinity: Option<Arc<Affinity>>) {
+        *self.affinity.lock() = affinity;
     }
 
     pub fn ledgers(&self) -> &LedgerClient {
@@ -345,6 +356,7 @@ impl LogStore {
             .chain(cursor.map(|name| (CURSOR_LABEL, name.to_owned())))
             .map(|(key, value)| (key.to_owned(), value.into_bytes()));
         let spec = LedgerSpec {
+            affinity: self.affinity.lock().clone(),
             quorum: self.quorum(),
             digest: match self.config().ledgers.managed_ledger_digest_type {
                 Digest::Crc32 => DigestType::Crc32,

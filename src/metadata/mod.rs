@@ -5,15 +5,24 @@
 mod contract;
 #[cfg(test)]
 mod memory;
+#[cfg(test)]
+mod memory_session;
 mod rules;
+mod shared;
 mod sled;
+mod stores;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-pub use self::sled::SledStore;
 #[cfg(test)]
-pub use memory::MemoryStore;
+pub use self::{memory::MemoryStore, memory_session::MemorySession};
+pub use self::{
+    shared::{Change, Claim, Session, SharedStore, Watch},
+    sled::SledStore,
+    stores::{Stores, connect},
+};
 
 /// Counts the writes to one node, from 0 at its creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +42,7 @@ pub enum Expect {
     Version(Version),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum MetadataError {
     #[error("metadata node {0} does not exist")]
     NotFound(String),
@@ -59,6 +68,17 @@ pub trait MetadataStore: Send + Sync {
 
     /// The last path part of each direct child, sorted. Empty if there is no such node.
     async fn children(&self, path: &str) -> Result<Vec<String>, MetadataError>;
+
+    /// As `get`, but it may lag behind other processes for a moment, and goes on answering in an
+    /// outage. It shows this process's own writes.
+    async fn get_cached(&self, path: &str) -> Result<Option<Node>, MetadataError> {
+        self.get(path).await
+    }
+
+    /// What `get_cached` is to `get`.
+    async fn children_cached(&self, path: &str) -> Result<Vec<String>, MetadataError> {
+        self.children(path).await
+    }
 
     /// Expecting a version of an absent node is a `Conflict`.
     async fn put(&self, path: &str, data: Bytes, expect: Expect) -> Result<Version, MetadataError>;

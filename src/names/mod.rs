@@ -3,6 +3,7 @@
 
 mod encoding;
 mod ids;
+mod text;
 mod topic;
 
 pub use encoding::{form_decode, form_encode};

@@ -136,6 +136,10 @@ impl Bookies {
         Ok(())
     }
 
+    pub fn locals(&self) -> Vec<Arc<LocalBookie>> {
+        self.open.iter().map(|(_, bookie)| bookie.clone()).collect()
+    }
+
     pub fn handles(&self) -> Vec<Arc<dyn Bookie>> {
         self.open
             .iter()

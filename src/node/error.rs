@@ -63,6 +63,9 @@ pub enum NodeError {
         needed: usize,
         cause: Box<Self>,
     },
+    /// Names the setting at fault.
+    #[error("{0}")]
+    Setting(String),
     #[error(transparent)]
     Security(#[from] SetupError),
     #[error(transparent)]

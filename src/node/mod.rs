@@ -6,6 +6,7 @@
 
 mod bookies;
 mod claims;
+mod cluster;
 mod error;
 mod quorum;
 #[cfg(test)]
@@ -26,14 +27,19 @@ use tokio::{
 };
 
 use self::{bookies::Bookies, claims::Listeners};
-pub use self::{bookies::MAX_BOOKIES, claims::check_files, error::NodeError};
+pub use self::{
+    bookies::MAX_BOOKIES,
+    claims::check_files,
+    cluster::{ClusterNode, Role},
+    error::NodeError,
+};
 use crate::{
     admin,
     broker::Broker,
     clock::{Clock, SystemClock},
     config::{Config, Scheme},
     disk::{Disk, RealDisk},
-    ledger::LedgerClient,
+    ledger::{Healer, LedgerClient},
     managed_ledger::LogStore,
     metadata::{MetadataStore, SledStore},
     service,
@@ -101,7 +107,8 @@ impl Standalone {
 pub struct Node {
     bound: Vec<(Scheme, SocketAddr)>,
     broker: Broker,
-    bookies: Bookies,
+    /// Standalone's. A cluster node keeps its bookie beside it.
+    storage: Option<(Bookies, Healer)>,
     doors: JoinSet<()>,
     close_doors: watch::Sender<()>,
 }
@@ -122,14 +129,23 @@ impl Node {
         } = ground;
         let quorum = bookies.quorum;
         let ledgers = LedgerClient::new(metadata.clone(), bookies.handles(), clock.clone());
-        let logs = LogStore::new(config.clone(), quorum, metadata.clone(), ledgers);
-        let broker = match Broker::start(config, metadata, logs, quorum, clock, ports).await {
+        let logs = LogStore::new(config.clone(), quorum, metadata.clone(), ledgers.clone());
+        let broker = match Broker::start(config.clone(), metadata, logs, quorum, clock, ports).await
+        {
             Ok(broker) => broker,
             Err(error) => {
                 bookies.close().await;
                 return Err(error.into());
             }
         };
+        let healer = Healer::start(&config, ledgers, None, bookies.locals());
+        Ok(Self {
+            storage: Some((bookies, healer)),
+            ..Self::open_doors(broker, listeners)
+        })
+    }
+
+    fn open_doors(broker: Broker, listeners: Listeners) -> Self {
         let close_doors = watch::Sender::new(());
         let closing = || {
             let mut signal = close_doors.subscribe();
@@ -148,13 +164,13 @@ impl Node {
             broker.clone(),
             closing(),
         ));
-        Ok(Self {
+        Self {
             bound: listeners.bound,
             broker,
-            bookies,
+            storage: None,
             doors,
             close_doors,
-        })
+        }
     }
 
     /// Where it listens, the main ports first.
@@ -180,7 +196,10 @@ impl Node {
         let outcome = self.broker.shutdown().await;
         self.close_doors.send_replace(());
         while self.doors.join_next().await.is_some() {}
-        self.bookies.close().await;
+        if let Some((bookies, healer)) = self.storage {
+            healer.stop().await;
+            bookies.close().await;
+        }
         outcome.map_err(NodeError::Unsaved)
     }
 }

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{ledger::Quorum, managed_ledger::RetentionLimits, names::SubscriptionName};
+use crate::{
+    ledger::{Affinity, Quorum},
+    managed_ledger::RetentionLimits,
+    names::SubscriptionName,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaAction {
@@ -123,6 +127,7 @@ pub struct TopicPolicy {
     pub encryption_required: bool,
     /// For new ledgers. `None` is the broker's own.
     pub quorum: Option<Quorum>,
+    pub affinity: Option<std::sync::Arc<Affinity>>,
     /// Longest that deduplication's state goes without a checkpoint while it changes.
     pub deduplication_snapshot_interval: Option<Duration>,
 }
@@ -155,6 +160,7 @@ impl TopicPolicy {
             disabled_subscription_types: Vec::new(),
             encryption_required: false,
             quorum: None,
+            affinity: None,
             deduplication_snapshot_interval: None,
         }
     }

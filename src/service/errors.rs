@@ -40,7 +40,7 @@ pub(super) fn code(error: &BrokerError) -> ServerError {
         BrokerError::TransactionState(_) => ServerError::InvalidTxnStatus,
         BrokerError::TransactionConflict(_) => ServerError::TransactionConflict,
         BrokerError::Checksum => ServerError::ChecksumError,
-        BrokerError::Unavailable(_) => ServerError::ServiceNotReady,
+        BrokerError::Unavailable(_) | BrokerError::Elsewhere(_) => ServerError::ServiceNotReady,
         BrokerError::DiskFull | BrokerError::Storage(_) => ServerError::PersistenceError,
         BrokerError::NoConsumer | BrokerError::Unencrypted | BrokerError::Metadata(_) => {
             ServerError::MetadataError

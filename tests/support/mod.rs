@@ -15,7 +15,7 @@
 
 mod connection;
 mod consumer;
-#[path = "../../src/fixtures.rs"]
+#[path = "../../src/fixtures/mod.rs"]
 mod fixtures;
 mod http;
 mod process;
@@ -31,7 +31,7 @@ use std::{
 
 pub use connection::{Connection, Refusal};
 pub use consumer::{Consumer, Delivery, Subscribe, numbers};
-pub use fixtures::{seeded, skip, small_volume};
+pub use fixtures::{java, seeded, skip, small_volume};
 pub use http::Response;
 pub use process::{Broker, Setup, geminga};
 pub use producer::{Outgoing, Producer};

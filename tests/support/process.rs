@@ -29,6 +29,8 @@ pub fn geminga() -> Command {
 /// How to start a broker.
 pub struct Setup {
     pub data_dir: PathBuf,
+    /// The command, and its flags.
+    words: &'static [&'static str],
     bookies: Option<u32>,
     settings: Vec<(String, String)>,
     scratch: TempDir,
@@ -40,6 +42,7 @@ impl Default for Setup {
         let scratch = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let setup = Self {
             data_dir: scratch.path().join("data"),
+            words: &["standalone"],
             bookies: None,
             settings: Vec::new(),
             scratch,
@@ -68,6 +71,16 @@ impl Setup {
         self.settings.retain(|(other, _)| other != key);
     }
 
+    pub fn run_as(mut self, words: &'static [&'static str]) -> Self {
+        self.words = words;
+        self
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let setting = self.settings.iter().find(|(other, _)| other == key);
+        setting.map(|(_, value)| value.as_str())
+    }
+
     pub fn bookies(mut self, count: u32) -> Self {
         self.bookies = Some(count);
         self
@@ -87,7 +100,7 @@ impl Setup {
     pub fn command(&self) -> Command {
         let mut command = geminga();
         command
-            .arg("standalone")
+            .args(self.words)
             .arg("--data-dir")
             .arg(&self.data_dir);
         if let Some(count) = self.bookies {
@@ -195,6 +208,17 @@ impl Broker {
         })
     }
 
+    /// It is running, and is more than a bookie.
+    pub fn is_broker(&self) -> bool {
+        self.child.is_some() && self.address.port() != 0
+    }
+
+    /// For SIGSTOP and SIGCONT.
+    pub fn signal(&self, signal: Signal) {
+        let child = self.child.as_ref().expect("a running broker");
+        kill_process(Pid::from_child(child), signal).unwrap();
+    }
+
     /// SIGKILL.
     #[track_caller]
     pub fn kill(&mut self) {
@@ -277,6 +301,9 @@ fn ready_ports(line: &str) -> Option<(u16, u16)> {
             .parse()
             .ok()
     };
+    if line.contains("is ready on bookie://") {
+        return Some((0, 0));
+    }
     Some((port("pulsar://")?, port("http://")?))
 }
 

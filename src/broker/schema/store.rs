@@ -223,6 +223,7 @@ impl<'a> Store<'a> {
             (OWNER_LABEL, &info.schema_id),
         ];
         let spec = LedgerSpec {
+            affinity: None,
             quorum: self.0.0.quorum,
             digest: match self.0.config().ledgers.managed_ledger_digest_type {
                 Digest::Crc32 => DigestType::Crc32,

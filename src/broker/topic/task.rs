@@ -104,6 +104,7 @@ impl TopicTask {
         mailbox: mpsc::WeakUnboundedSender<Request>,
     ) -> Result<Box<Self>, LogError> {
         context.logs = context.logs.for_topic(policy.quorum);
+        context.logs.set_affinity(policy.affinity.clone());
         let (mut log, cursors) = context.logs.open(&name, policy.retention).await?;
         let derived = Derived::recover(&name, &context, &mut log, policy.deduplication).await?;
         let now = Now::read(&*context.clock);
@@ -469,6 +470,7 @@ impl TopicTask {
 
     pub fn set_policy(&mut self, policy: Arc<TopicPolicy>) {
         self.log.set_retention(policy.retention);
+        self.context.logs.set_affinity(policy.affinity.clone());
         self.log.set_quorum(policy.quorum);
         self.throttles.set_policy(&policy, &self.context);
         // A higher limit may let more go out.

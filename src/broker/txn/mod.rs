@@ -5,6 +5,7 @@
 //! record holds it. So after any crash, every topic that took part gets the same outcome.
 
 mod life;
+mod moves;
 mod record;
 mod report;
 #[cfg(test)]

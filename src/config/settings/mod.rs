@@ -79,13 +79,20 @@ macro_rules! settings {
     };
 }
 
+mod balancing;
 mod bookie;
+mod bookie_wire;
+mod healing;
 mod ledgers;
 mod messaging;
+mod metadata;
 mod monitoring;
 mod network;
+mod peers;
+mod placement;
 mod policies;
 mod security;
+mod takeover;
 
 pub use policies::MAX_PARTITIONS;
 
@@ -121,6 +128,13 @@ groups! {
     ledgers: Ledgers,
     bookie: Bookie,
     monitoring: Monitoring,
+    metadata: Metadata,
+    peers: Peers,
+    balancing: Balancing,
+    bookie_wire: BookieWire,
+    placement: Placement,
+    healing: Healing,
+    takeover: Takeover,
 }
 
 #[cfg(test)]

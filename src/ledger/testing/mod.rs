@@ -49,6 +49,7 @@ pub fn spec(ensemble: usize, write: usize, ack: usize) -> LedgerSpec {
             write,
             ack,
         },
+        affinity: None,
         digest: DigestType::Crc32c,
         priority: false,
         labels: BTreeMap::new(),

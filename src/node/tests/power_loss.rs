@@ -151,7 +151,9 @@ fn survive_power_cuts(bookies: usize) {
             // At once, before the dying node can close its ledgers.
             machine.metadata = Arc::new(machine.metadata.snapshot());
         });
-        running.runtime.block_on(running.node.bookies.close());
+        running
+            .runtime
+            .block_on(running.node.storage.unwrap().0.close());
         drop(running.runtime);
         machine.disk.power_loss();
     }

@@ -1,0 +1,142 @@
+//! A node of a cluster on ZooKeeper: a broker, a bookie, or both.
+
+mod storage;
+
+use std::{fs::File, path::Path, sync::Arc, time::Duration};
+
+use tokio::time::timeout;
+
+use self::storage::Storage;
+use super::{Node, NodeError, claims, claims::Listeners};
+use crate::{
+    admin,
+    bookie::{Bookie, wire::Dialer},
+    broker::{Broker, takeover},
+    clock::SystemClock,
+    cluster::{Joining, transport::Http},
+    config::Config,
+    ledger::{Healer, LedgerClient},
+    managed_ledger::LogStore,
+    metadata::{self, Stores},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Both,
+    Broker,
+    Bookie,
+}
+
+pub struct ClusterNode {
+    node: Option<Node>,
+    storage: Option<Storage>,
+    healer: Option<Healer>,
+    stores: Stores,
+    shutdown_limit_ms: u32,
+    /// A broker without a bookie keeps nothing on disk.
+    _lock: Option<File>,
+}
+
+impl ClusterNode {
+    pub async fn start(mut config: Config, data_dir: &Path, role: Role) -> Result<Self, NodeError> {
+        let lock = (role != Role::Broker).then(|| claims::lock(data_dir));
+        let lock = lock.transpose()?;
+        let listeners = (role != Role::Bookie).then(|| Listeners::bind(&config));
+        let listeners = listeners.transpose()?;
+        admin::install_metrics();
+        let mut own = Self {
+            node: None,
+            storage: None,
+            healer: None,
+            stores: metadata::connect(&config).await?,
+            shutdown_limit_ms: config.network.broker_shutdown_timeout_ms,
+            _lock: lock,
+        };
+        let started = async {
+            if role != Role::Broker {
+                let store = own.stores.ledgers.clone();
+                own.storage = Some(Storage::start(&mut config, data_dir, store).await?);
+            }
+            own.serve(config, listeners).await
+        };
+        match started.await {
+            Ok(()) => Ok(own),
+            Err(error) => {
+                let _ = own.shutdown().await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn serve(
+        &mut self,
+        mut config: Config,
+        listeners: Option<Listeners>,
+    ) -> Result<(), NodeError> {
+        let listeners = listeners.map(|it| (it.settle_ports(&mut config), it));
+        let (config, clock) = (Arc::new(config), Arc::new(SystemClock));
+        let own = Vec::from_iter(self.storage.iter().map(|it| it.bookie.clone()));
+        let handles = own.iter().map(|it| it.clone() as Arc<dyn Bookie>).collect();
+        let dialer = Arc::new(Dialer::load(&config).map_err(NodeError::Setting)?);
+        let ledgers =
+            LedgerClient::clustered(&config, &self.stores, handles, dialer, clock.clone());
+        let ledgers = ledgers.await?;
+        if let Some((ports, listeners)) = listeners {
+            let (quorum, store) = (storage::quorum(&config), self.stores.main.clone());
+            let transport = Arc::new(Http::load(&config)?);
+            let logs = LogStore::new(config.clone(), quorum, store.clone(), ledgers.clone());
+            takeover::run(&config, &store, &logs).await?;
+            let joining = Joining { store, transport };
+            let broker = Broker::join(config.clone(), joining, logs, quorum, clock, ports).await?;
+            self.node = Some(Node::open_doors(broker, listeners));
+        }
+        let store = Some(self.stores.ledgers.clone());
+        self.healer = Some(Healer::start(&config, ledgers, store, own));
+        Ok(())
+    }
+
+    /// Where it listens, the broker's main ports first.
+    pub fn urls(&self) -> Vec<String> {
+        let bookie = (self.storage.iter()).map(|it| format!("bookie://{}", it.address));
+        self.node
+            .iter()
+            .flat_map(Node::urls)
+            .chain(bookie)
+            .collect()
+    }
+
+    /// As `Node::end`.
+    pub async fn end(&mut self) -> Option<NodeError> {
+        match &mut self.node {
+            Some(node) => node.end().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// The bookie drains first, so that the topics which are handed over do not choose it again.
+    pub async fn shutdown(self) -> Result<(), NodeError> {
+        let live = self.node.as_ref().map(|it| it.broker.config());
+        let limit_ms = live.map_or(self.shutdown_limit_ms, |it| {
+            it.network.broker_shutdown_timeout_ms
+        });
+        let orderly = async {
+            if let Some(healer) = self.healer {
+                healer.stop().await;
+            }
+            if let Some(storage) = &self.storage {
+                storage.drain().await;
+            }
+            let outcome = match self.node {
+                Some(node) => node.shutdown().await,
+                None => Ok(()),
+            };
+            if let Some(storage) = self.storage {
+                storage.close().await;
+            }
+            self.stores.close().await;
+            outcome
+        };
+        let outcome = timeout(Duration::from_millis(limit_ms.into()), orderly).await;
+        outcome.unwrap_or(Err(NodeError::ShutdownTimeout(limit_ms)))
+    }
+}

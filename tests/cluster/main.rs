@@ -1,0 +1,13 @@
+//! Several real processes on a real ZooKeeper.
+
+mod healing;
+mod ownership;
+mod placement;
+mod registry;
+mod rig;
+mod state;
+#[path = "../support/mod.rs"]
+mod support;
+mod takeover;
+mod wire;
+mod zk;

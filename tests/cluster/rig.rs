@@ -1,0 +1,116 @@
+//! A cluster of child processes, which keep their ports and folders across restarts.
+
+// Each test uses its own part of this module.
+#![allow(dead_code)]
+
+use std::{process::Command, thread};
+
+use serde_json::Value;
+use ureq::http::Uri;
+
+use crate::support::{
+    Broker, Response, Setup, full_name, geminga,
+    java::{ZooKeeper, free_port},
+    wait_for,
+};
+
+/// Long enough for a loaded machine, and short enough to wait out.
+pub const SESSION_TIMEOUT_MS: u32 = 4000;
+
+pub struct Cluster {
+    /// `host:port/root` in ZooKeeper.
+    pub root: String,
+    pub nodes: Vec<Broker>,
+    settings: Vec<(String, String)>,
+}
+
+impl Cluster {
+    /// With no node yet, on the shared ZooKeeper.
+    pub fn new() -> Self {
+        Self::on(ZooKeeper::shared().fresh_root())
+    }
+
+    pub fn on(root: String) -> Self {
+        let (nodes, settings) = Default::default();
+        let url = format!("zk:{root}");
+        (Self {
+            root,
+            nodes,
+            settings,
+        })
+        .set("metadataStoreUrl", url)
+        .set("metadataStoreSessionTimeoutMillis", SESSION_TIMEOUT_MS)
+    }
+
+    /// For the nodes that start later.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.push((key.into(), value.to_string()));
+        self
+    }
+
+    /// Starts this many nodes at once, each with a broker and a bookie.
+    pub fn start(mut self, count: usize) -> Self {
+        let setups = Vec::from_iter((0..count).map(|_| self.setup(&["broker"])));
+        let starts = Vec::from_iter(setups.into_iter().map(|it| thread::spawn(|| it.start())));
+        self.nodes
+            .extend(starts.into_iter().map(|it| it.join().unwrap()));
+        self
+    }
+
+    /// `words` are `["broker"]`, `["broker", "--no-bookie"]` or `["bookie"]`.
+    pub fn setup(&self, words: &'static [&'static str]) -> Setup {
+        let own = (Setup::default().run_as(words))
+            .set("brokerServicePort", free_port())
+            .set("webServicePort", free_port())
+            .set("bookiePort", free_port());
+        (self.settings.iter()).fold(own, |setup, (key, value)| setup.set(key, value))
+    }
+
+    /// Starts one more node, and returns its index.
+    pub fn add(&mut self, words: &'static [&'static str]) -> usize {
+        self.nodes.push(self.setup(words).start());
+        self.nodes.len() - 1
+    }
+
+    /// A command such as `["bookies", "list"]`, aimed at this cluster.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = geminga();
+        let url = format!("metadataStoreUrl=zk:{}", self.root);
+        command.args(words).args(["--set", &url]);
+        command
+    }
+
+    /// Asks one node, and follows its redirects.
+    #[track_caller]
+    pub fn http(&self, index: usize, method: &str, path: &str, body: &str) -> Response {
+        let (mut node, mut path) = (&self.nodes[index], path.to_owned());
+        for _ in 0..10 {
+            let reply = node.http(method, &path, body);
+            if reply.status != 307 {
+                return reply;
+            }
+            let location: Uri = reply.headers["location"].to_str().unwrap().parse().unwrap();
+            let named = |it: &&Broker| Some(it.web.port()) == location.port_u16();
+            node = self.nodes.iter().find(named).expect("a redirect to a node");
+            path = location.path_and_query().unwrap().to_string();
+        }
+        panic!("the redirects of {path} do not end");
+    }
+
+    /// The index of the running node that serves the topic, once there is one.
+    pub fn owner_index(&self, topic: &str) -> usize {
+        let path = format!("/lookup/v2/topic/{}", full_name(topic).replace("://", "/"));
+        let running = || (self.nodes.iter().enumerate()).filter(|(_, it)| it.is_broker());
+        wait_for(&format!("an owner of {topic}"), || {
+            let reply = self.http(running().next()?.0, "GET", &path, "");
+            let found: Value = serde_json::from_str(&reply.body).ok()?;
+            let port = found["brokerUrl"].as_str()?.rsplit_once(':')?.1.parse();
+            let owner = running().find(|(_, it)| Ok(it.address.port()) == port);
+            owner.map(|(index, _)| index)
+        })
+    }
+
+    pub fn owner(&self, topic: &str) -> &Broker {
+        &self.nodes[self.owner_index(topic)]
+    }
+}
