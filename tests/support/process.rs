@@ -17,7 +17,8 @@ use super::{Connection, wait_for};
 
 /// The binary, shielded from any settings in the environment of the tests.
 pub fn geminga() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_geminga"));
+    let chosen = std::env::var_os("GEMINGA_BINARY");
+    let mut command = Command::new(chosen.unwrap_or(env!("CARGO_BIN_EXE_geminga").into()));
     for (name, _) in env::vars_os() {
         if name.to_string_lossy().starts_with("PULSAR_PREFIX_") {
             command.env_remove(name);
