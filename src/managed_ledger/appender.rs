@@ -28,6 +28,8 @@ pub(super) struct Appender {
     expires: Instant,
     /// It ends for another reason than being full.
     is_cut_short: bool,
+    /// It takes entries although it is due to end.
+    in_overtime: bool,
     max_entries: i64,
     max_bytes: u64,
     entries: i64,
@@ -55,6 +57,7 @@ impl Appender {
                     .managed_ledger_max_ledger_rollover_time_minutes,
             ),
             is_cut_short: false,
+            in_overtime: false,
             max_entries: i64::from(config.ledgers.managed_ledger_max_entries_per_ledger),
             max_bytes: u64::from(config.ledgers.managed_ledger_max_size_per_ledger_mbytes) << 20,
             entries: 0,
@@ -71,7 +74,11 @@ impl Appender {
 
     /// As `finish`, for a ledger that is not to count as filled.
     pub fn cut_short(&mut self) {
-        (self.expires, self.is_cut_short) = (self.opened, true);
+        (self.expires, self.is_cut_short, self.in_overtime) = (self.opened, true, false);
+    }
+
+    pub fn set_overtime(&mut self, overtime: bool) {
+        self.in_overtime = overtime;
     }
 
     pub fn is_cut_short(&self) -> bool {
@@ -91,11 +98,18 @@ impl Appender {
     }
 
     pub fn is_full(&self, now: Instant) -> bool {
+        match self.in_overtime {
+            true => self.entries >= MAX_ENTRIES_PER_LEDGER,
+            false => self.is_due(now),
+        }
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
         now >= self.expires || self.bytes >= self.max_bytes || self.entries >= self.entry_limit(now)
     }
 
     fn entry_limit(&self, now: Instant) -> i64 {
-        if now >= self.mature {
+        if now >= self.mature && !self.in_overtime {
             self.max_entries.min(MAX_ENTRIES_PER_LEDGER)
         } else {
             MAX_ENTRIES_PER_LEDGER
@@ -119,7 +133,10 @@ impl Appender {
     pub fn write(&mut self, queue: &mut VecDeque<NewEntry>, now: Now) {
         while !queue.is_empty() && !self.is_full(now.instant) {
             let most = (self.entry_limit(now.instant) - self.entries) as usize;
-            let room = RUN_BYTES.min((self.max_bytes - self.bytes) as usize);
+            let room = match self.in_overtime {
+                true => RUN_BYTES,
+                false => RUN_BYTES.min((self.max_bytes - self.bytes) as usize),
+            };
             let mut stamps = Vec::with_capacity(24 * queue.len().min(most));
             let (mut stamp_ends, mut body_bytes) = (Vec::with_capacity(queue.len().min(most)), 0);
             for entry in queue.iter().take(most) {

@@ -4,6 +4,7 @@
 use std::{
     collections::BTreeMap,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures_util::{
@@ -16,11 +17,12 @@ use prost::Message;
 use super::{
     Ledgers, LogError, LogStore, compacted,
     ledgers::Ledger,
+    properties,
     proto::{ManagedLedgerInfo, Property},
 };
 use crate::{
     ledger::{LedgerError, LedgerWriter},
-    metadata::{Expect, Node, Version},
+    metadata::{Expect, MetadataError, Node, Version},
     names::{LedgerId, Position, TopicName},
 };
 
@@ -58,6 +60,29 @@ pub(super) fn named_ledgers(info: &ManagedLedgerInfo) -> Vec<i64> {
     let compacted = property.and_then(|it| compacted::parse_property(&it.value));
     let listed = info.ledgers.iter().map(|each| each.ledger_id);
     listed.chain(compacted.map(|(id, _)| id.0)).collect()
+}
+
+async fn close(store: &LogStore, writer: LedgerWriter) -> Result<(), LedgerError> {
+    let id = writer.id();
+    match writer.close().await {
+        // Recovery may keep entries that were never confirmed, but the list says where it ends.
+        Err(LedgerError::Metadata(MetadataError::Unavailable(_))) if store.is_clustered() => {
+            let recovered = store.patiently(|| store.ledgers().recover(id));
+            recovered.await.map(drop)
+        }
+        closed => closed.map(drop),
+    }
+}
+
+async fn create_after(
+    pause: Duration,
+    store: &LogStore,
+    topic: &TopicName,
+) -> Result<LedgerWriter, LedgerError> {
+    if !pause.is_zero() {
+        tokio::time::sleep(pause).await;
+    }
+    store.patiently(|| store.create_ledger(topic, None)).await
 }
 
 impl List {
@@ -108,14 +133,19 @@ impl List {
         !self.has_changed() && !self.is_storing() && self.deletions.is_empty()
     }
 
-    /// Closes the retired ledger, creates the next one if asked, and stores the list as it is now.
+    /// Closes the retired ledger, creates the next one if asked and after that pause, and stores the
+    /// list as it is now.
     pub fn begin_storing(
         &mut self,
         store: &LogStore,
         topic: &TopicName,
         ledgers: &Ledgers,
-        create: bool,
+        create: Option<Duration>,
     ) {
+        let is_claimed = store.owner().is_some_and(|owner| {
+            let earlier = (self.properties).insert(properties::OWNER.into(), owner.to_string());
+            earlier == Some(owner.to_string())
+        });
         let mut info = ManagedLedgerInfo {
             ledgers: ledgers.iter().map(Ledger::info).collect(),
             terminated: self.terminated.map(Into::into),
@@ -128,18 +158,24 @@ impl List {
             let pending = store.pending();
             let close = |writer: LedgerWriter| async {
                 let _closing = pending.begin(&topic, super::LedgerOp::DataClose, 1);
-                writer.close().await
+                close(&store, writer).await
             };
-            let (closed, created) = tokio::join!(
+            let (held, closed, created) = tokio::join!(
+                OptionFuture::from(is_claimed.then(|| store.check_tenure(&topic))),
                 OptionFuture::from(retired.map(close)),
-                OptionFuture::from(create.then(|| store.create_ledger(&topic, None))),
+                OptionFuture::from(create.map(|pause| create_after(pause, &store, &topic))),
             );
+            if let Some(Err(error)) = held {
+                let unused = created.and_then(Result::ok).map(|writer| writer.id());
+                store.clone().discard(Vec::from_iter(unused)).await;
+                return Err(error.into());
+            }
             closed.transpose()?;
             if let Some(Ok(writer)) = &created {
                 info.ledgers.push(Ledger::open(writer.id(), None).info());
             }
             let (path, data) = (LogStore::log_path(&topic), info.encode_to_vec().into());
-            let version = store.metadata().put(&path, data, Expect::Version(version));
+            let version = store.write_node(&path, data, Expect::Version(version));
             Ok(Stored {
                 version: version.await?,
                 created,

@@ -21,6 +21,7 @@ mod records;
 mod retention;
 mod scan;
 mod store;
+mod tenure;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -62,6 +63,14 @@ impl LogError {
             what: what.to_string(),
             cause: cause.to_string(),
         }
+    }
+
+    /// Someone else has loaded the topic, or deleted it.
+    pub fn is_fenced(&self) -> bool {
+        matches!(
+            self,
+            Self::Ledger(LedgerError::Fenced(_)) | Self::Metadata(MetadataError::Conflict(_))
+        )
     }
 
     /// The stored state may differ from the one in memory, so only loading the topic again is safe.

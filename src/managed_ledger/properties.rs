@@ -10,6 +10,8 @@ pub(super) const CREATED: &str = "geminga.created.v1";
 pub(super) const MODIFIED: &str = "geminga.modified.v1";
 /// When an entry was last confirmed, which outlives that entry too.
 pub(super) const WRITTEN: &str = "geminga.written.v1";
+/// In a cluster, the number that the topic's owner drew on loading it.
+pub(super) const OWNER: &str = "geminga.owner.v1";
 const ESCAPE: &str = "geminga.user.";
 
 type Properties = BTreeMap<String, String>;

@@ -18,6 +18,7 @@ use super::{
     list, properties,
     proto::{ManagedCursorInfo, ManagedLedgerInfo, Property},
     reads::READ_BYTES,
+    tenure::Tenure,
 };
 use crate::{
     config::{Config, Digest},
@@ -34,6 +35,12 @@ const CURSOR_LABEL: &str = "pulsar/cursor";
 const CHECKPOINT_NODE: &str = "~checkpoint";
 /// Cursors that are recovered, or ledgers that are deleted, at the same time.
 const CONCURRENCY: usize = 16;
+/// A former owner can still change a node between its being read and being claimed.
+pub(super) const CLAIM_ATTEMPTS: usize = 5;
+/// In a cluster, a ledger that nothing names may be about to be named, until it is this old.
+const ORPHAN_AGE: Duration = Duration::from_secs(3600);
+const COMPACTED_ORPHAN_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+const COMPACTED: &str = "compacted-ledger";
 
 struct Shared {
     config: Arc<Config>,
@@ -51,6 +58,8 @@ pub struct LogStore {
     /// For new ledgers. A topic's log, cursors and checkpoint share one.
     quorum: Arc<Mutex<Quorum>>,
     affinity: Arc<Mutex<Option<Arc<Affinity>>>>,
+    /// Only in a cluster.
+    pub(super) tenure: Option<Arc<Tenure>>,
 }
 
 impl LogStore {
@@ -85,7 +94,15 @@ impl LogStore {
             shared,
             quorum,
             affinity: Arc::default(),
+            tenure: None,
         }
+    }
+
+    /// The same store for a broker that shares its metadata with others: loading fences a former
+    /// owner, and topics sit out short outages of the metadata store and of bookies.
+    pub fn clustered(self) -> Self {
+        let tenure = Some(Arc::new(Tenure::begin()));
+        Self { tenure, ..self }
     }
 
     /// The same store, with a quorum that one topic may change. `None` is the broker's own.
@@ -94,6 +111,7 @@ impl LogStore {
             shared: self.shared.clone(),
             quorum: Arc::new(Mutex::new(quorum.unwrap_or(self.shared.quorum))),
             affinity: Arc::default(),
+            tenure: self.is_clustered().then(|| Arc::new(Tenure::begin())),
         }
     }
 
@@ -160,10 +178,8 @@ impl LogStore {
             let log = ManagedLedger::in_memory(topic.clone(), self.clone(), retention);
             return Ok((log, Vec::new()));
         }
-        let path = Self::log_path(topic);
-        let node = self.metadata().get(&path).await?;
-        let node = node.ok_or_else(|| LogError::Missing(topic.clone()))?;
-        let log = ManagedLedger::open(topic.clone(), self.clone(), node, retention).await?;
+        let log = self.open_log(topic, retention).await?;
+        // Only now, since a former owner could add a cursor until the list was claimed.
         let names = self.cursor_names(topic);
         let load = async |name: SubscriptionName| {
             let cursor = Cursor::load(self.clone(), topic.clone(), name.clone()).await?;
@@ -172,6 +188,31 @@ impl LogStore {
         let loads = Vec::from_iter(names.await?.into_iter().map(&load));
         let cursors = stream::iter(loads).buffered(CONCURRENCY).try_collect();
         Ok((log, cursors.await?))
+    }
+
+    async fn open_log(
+        &self,
+        topic: &TopicName,
+        retention: RetentionLimits,
+    ) -> Result<ManagedLedger, LogError> {
+        let path = Self::log_path(topic);
+        let read = || async {
+            let node = self.metadata().get(&path).await?;
+            node.ok_or_else(|| LogError::Missing(topic.clone()))
+        };
+        let (mut node, mut retries) = (read().await?, 1..CLAIM_ATTEMPTS);
+        loop {
+            let version = node.version;
+            let error = match ManagedLedger::open(topic.clone(), self.clone(), node, retention).await
+            {
+                Err(error) if self.is_clustered() && retries.next().is_some() => error,
+                outcome => return outcome,
+            };
+            node = read().await?;
+            if node.version == version {
+                return Err(error);
+            }
+        }
     }
 
     pub(super) async fn cursor_names(
@@ -225,7 +266,7 @@ impl LogStore {
     }
 
     /// Deletes those of `candidates` that a crash left without a log or cursor. They must all have been
-    /// listed before this process opened any log.
+    /// listed before this process opened any log. In a cluster any may be given, and young ones stay.
     pub async fn delete_orphans(&self, candidates: Vec<LedgerId>) -> Result<usize, LogError> {
         let mut by_owner = BTreeMap::<(String, bool), Vec<LedgerId>>::new();
         for id in candidates {
@@ -239,7 +280,13 @@ impl LogStore {
                 (Some(log), None) => (format!("{ROOT}/{log}"), false),
                 (None, _) => continue,
             };
-            by_owner.entry(owner).or_default().push(id);
+            let age = match label("component").as_deref() {
+                Some(COMPACTED) => COMPACTED_ORPHAN_AGE,
+                _ => ORPHAN_AGE,
+            };
+            if !self.is_clustered() || self.is_older(id, age).await? {
+                by_owner.entry(owner).or_default().push(id);
+            }
         }
         let mut orphans = Vec::new();
         for ((path, is_cursor), ids) in by_owner {
@@ -252,6 +299,15 @@ impl LogStore {
         let count = orphans.len();
         self.clone().discard(orphans).await;
         Ok(count)
+    }
+
+    async fn is_older(&self, id: LedgerId, age: Duration) -> Result<bool, LedgerError> {
+        let created_ms = match self.ledgers().describe(id).await {
+            Err(LedgerError::NoSuchLedger(_)) => None,
+            found => found?.created_ms(),
+        };
+        let lived = |ms| Duration::from_millis(self.ledgers().now_ms().saturating_sub(ms));
+        Ok(created_ms.is_some_and(|ms| lived(ms) >= age))
     }
 
     async fn ledgers_named_by(
@@ -337,7 +393,7 @@ impl LogStore {
         &self,
         topic: &TopicName,
     ) -> Result<LedgerWriter, LedgerError> {
-        self.create_labelled(topic, "compacted-ledger", None).await
+        self.create_labelled(topic, COMPACTED, None).await
     }
 
     async fn create_labelled(
@@ -376,9 +432,9 @@ impl LogStore {
 
     /// Deletes ledgers that nothing names any more. One that stays is an orphan at the next start.
     pub(super) async fn discard(self, ledgers: Vec<LedgerId>) {
-        let client = self.ledgers();
+        let store = &self;
         let delete = |id| async move {
-            if let Err(error) = client.delete(id).await {
+            if let Err(error) = store.patiently(|| store.ledgers().delete(id)).await {
                 tracing::warn!("ledger {id} stays until the next start: {error}");
             }
         };

@@ -45,6 +45,14 @@ use crate::{
 /// How long a reader's cursor waits for the reconnect that follows a seek. Clients' longest back-off.
 const SEEK_LINGER: Duration = Duration::from_secs(60);
 
+/// A client whose topic another broker has taken is told to try again.
+pub(super) fn refusal(error: LogError) -> BrokerError {
+    match error.is_fenced() {
+        true => BrokerError::unloading(),
+        false => error.into(),
+    }
+}
+
 /// Something to do once the cursor is durable.
 enum Waiter {
     Reply(Reply<()>),
@@ -314,7 +322,7 @@ impl Subscription {
 
     /// Stores what has changed, and answers those who waited for that.
     pub async fn close(&mut self, now: Now) -> Result<(), BrokerError> {
-        let outcome = self.cursor.close().await.map_err(BrokerError::from);
+        let outcome = self.cursor.close().await.map_err(refusal);
         self.serve_waiters(outcome.as_ref().err(), now);
         outcome
     }

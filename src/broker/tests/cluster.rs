@@ -73,7 +73,7 @@ impl Team {
         let bookies = (self.ground.bookies.iter()).map(|it| it.clone() as Arc<dyn Bookie>);
         let ledgers = LedgerClient::new(session.clone(), bookies.collect(), self.clock.clone());
         let quorum = spec(1, 1, 1).quorum;
-        let logs = LogStore::new(config.clone(), quorum, session.clone(), ledgers);
+        let logs = LogStore::new(config.clone(), quorum, session.clone(), ledgers).clustered();
         let joining = Joining {
             store: session.clone(),
             transport: Arc::new(Wires(Arc::downgrade(&self.directory))),

@@ -13,7 +13,7 @@ use crate::{
     broker::{
         BrokerError,
         link::Reply,
-        subscription::{ConsumerId, Subscription},
+        subscription::{ConsumerId, Subscription, refusal},
     },
     clock::Now,
     managed_ledger::{Ack, AckSet, Cursor, Entry, ManagedLedger},
@@ -260,7 +260,7 @@ impl TopicTask {
             if let Err(error) = &outcome {
                 task.phase = Phase::Broken(error.clone());
             }
-            reply.send(outcome.map_err(Into::into));
+            reply.send(outcome.map_err(refusal));
             for request in task.deleting.remove(&name).unwrap_or_default() {
                 task.handle(request, now);
             }

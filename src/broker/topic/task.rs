@@ -107,6 +107,7 @@ impl TopicTask {
         context.logs.set_affinity(policy.affinity.clone());
         let (mut log, cursors) = context.logs.open(&name, policy.retention).await?;
         let derived = Derived::recover(&name, &context, &mut log, policy.deduplication).await?;
+        context.logs.set_patient(true);
         let now = Now::read(&*context.clock);
         let disk_is_tight = *context.logs.ledgers().space().borrow() == Space::Tight;
         let mut throttles = Throttles::default();
@@ -156,25 +157,32 @@ impl TopicTask {
     async fn store_state(&mut self) -> Result<(), BrokerError> {
         let now = Now::read(&*self.context.clock);
         let cursors = join_all(self.subscriptions.values_mut().map(|it| it.close(now)));
-        let broken = match &self.phase {
-            Phase::Broken(error) => Some(BrokerError::from(error.clone())),
-            _ => None,
-        };
-        if let Some(error) = &broken {
-            tracing::error!("unloading after a storage fault: {error}");
-            self.producers.fail_pending(error);
+        if let Phase::Broken(error) = &self.phase {
+            match error.is_fenced() {
+                true => tracing::warn!("unloading, as another broker has the topic: {error}"),
+                false => tracing::error!("unloading after a storage fault: {error}"),
+            }
+            // In a cluster the producers are only sent away, and resend to the next owner.
+            if !self.context.logs.is_clustered() {
+                self.producers.fail_pending(&error.clone().into());
+            }
         }
+        let is_broken = matches!(self.phase, Phase::Broken(_));
+        let aborted = self.log.ledgers().hidden().clone();
         let (derived, log) = (&mut self.derived, &mut self.log);
         let entries = async {
-            let checkpoint = derived.close(log.ledgers().hidden()).await;
-            if broken.is_some() {
+            if is_broken {
                 log.abandon().await;
                 return Ok(());
             }
-            checkpoint.and(log.close().await).map_err(Into::into)
+            log.close().await
         };
-        let (cursors, entries) = tokio::join!(cursors, entries);
-        cursors.into_iter().chain([entries]).collect()
+        let (cursors, checkpoint, entries) = tokio::join!(cursors, derived.close(&aborted), entries);
+        let own = checkpoint.and(entries).or_else(|error| match is_broken {
+            true => Ok(()),
+            false => Err(error.into()),
+        });
+        cursors.into_iter().chain([own]).collect()
     }
 
     fn turn(
@@ -192,6 +200,9 @@ impl TopicTask {
             && let Err(error) = self.advance(cx, now)
         {
             self.phase = Phase::Broken(error);
+        }
+        if !matches!(self.phase, Phase::Serving) {
+            self.context.logs.set_patient(false);
         }
         let ended = match self.phase {
             Phase::Serving => false,
@@ -291,6 +302,13 @@ impl TopicTask {
                 LogEvent::Confirmed { first, count } => {
                     let (derived, log) = (&mut self.derived, &mut self.log);
                     (self.producers).confirm(first, count, now, |it| derived.apply(it, log, now));
+                }
+                // The next owner may well be able to store them.
+                LogEvent::Rejected(error)
+                    if self.context.logs.is_clustered()
+                        && matches!(self.phase, Phase::Closing(_)) =>
+                {
+                    return Err(error);
                 }
                 LogEvent::Rejected(error) => {
                     tracing::warn!("sends have failed: {error}");

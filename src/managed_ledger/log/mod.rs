@@ -2,6 +2,7 @@
 //! the order in which they were appended.
 
 mod operating;
+mod writing;
 
 use std::{
     collections::VecDeque,
@@ -12,6 +13,7 @@ use std::{
 
 pub use operating::{LedgerSize, LogReport, LogState};
 use tokio::time::Instant;
+use writing::Trouble;
 
 use super::{
     Compacted, CompactedWriter, Consumed, EntrySet, Feed, Ledgers, LogError, LogStore, NewEntry,
@@ -23,20 +25,17 @@ use super::{
     properties,
     reads::{Shelf, Source, read_range},
     retention::Retention,
+    tenure::Clearance,
 };
 use crate::{
     clock::Now,
-    ledger::{LedgerError, LedgerWriter},
+    ledger::LedgerError,
     metadata::{Node, Version},
     names::{LedgerId, Position, TopicName},
 };
 
-/// Ledgers in a row that may fail before they confirm anything, before the sends fail instead.
-const MAX_BARREN_LEDGERS: u32 = 3;
 /// A ledger that rolls over early to give space back does so at this age.
 const EARLY_ROLLOVER_AGE: Duration = Duration::from_secs(2);
-/// An idle log keeps no more queue space than this many entries.
-const IDLE_QUEUE_CAPACITY: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub enum LogEvent {
@@ -65,7 +64,8 @@ pub struct ManagedLedger {
     queue: VecDeque<NewEntry>,
     paused: bool,
     appender: Option<Appender>,
-    barren_ledgers: u32,
+    clearance: Option<Box<Clearance>>,
+    trouble: Trouble,
     early_rollover_at: Option<Instant>,
     retention: Retention,
     shelf: Shelf,
@@ -84,7 +84,8 @@ impl ManagedLedger {
             queue: VecDeque::new(),
             paused: false,
             appender: None,
-            barren_ledgers: 0,
+            clearance: None,
+            trouble: Trouble::default(),
             early_rollover_at: None,
             retention: Retention::new(store.config(), limits),
             shelf: Shelf::new(&store),
@@ -94,7 +95,8 @@ impl ManagedLedger {
         }
     }
 
-    /// Recovers the ledger that the last owner left open, which also fences that owner.
+    /// Recovers the ledger that the last owner left open, which also fences that owner. In a cluster
+    /// the list is written in any case, which fences one that had no open ledger.
     pub(super) async fn open(
         topic: TopicName,
         store: LogStore,
@@ -111,18 +113,22 @@ impl ManagedLedger {
             let compacted = Compacted::open(&log.store, property).await?;
             log.compacted = Some((Arc::new(compacted), Box::new(Shelf::new(&log.store))));
         }
-        log.recover().await?;
+        if log.recover().await? || log.store.is_clustered() {
+            log.begin_storing(false);
+            log.list.finish(&log.store).await?;
+        }
         Ok(log)
     }
 
-    async fn recover(&mut self) -> Result<(), LogError> {
+    /// Returns whether there was an open ledger.
+    async fn recover(&mut self) -> Result<bool, LogError> {
         let Some(open) = self
             .ledgers
             .newest()
             .filter(|it| it.closed_ms.is_none())
             .cloned()
         else {
-            return Ok(());
+            return Ok(false);
         };
         let opening = (self.store.pending()).begin(&self.topic, super::LedgerOp::DataOpen, 1);
         let (reader, extent) = self.store.ledgers().recover(open.id).await?;
@@ -138,8 +144,7 @@ impl ManagedLedger {
         }
         self.ledgers.extend(extent, written_ms);
         self.list.unlisted.extend(self.ledgers.close_newest());
-        self.begin_storing(false);
-        self.list.finish(&self.store).await
+        Ok(true)
     }
 
     pub fn ledgers(&self) -> &Ledgers {
@@ -266,12 +271,19 @@ impl ManagedLedger {
         self.paused = paused;
     }
 
-    /// Whether appends could be confirmed now.
+    /// Whether appends could be confirmed now, or in a cluster soon.
     pub fn check_writable(&self) -> Result<(), LogError> {
-        if self.topic.is_persistent() {
-            self.store.ledgers().check_writable(self.store.quorum())?;
+        if !self.topic.is_persistent() {
+            return Ok(());
         }
-        Ok(())
+        let may_pass = |error: &LedgerError| {
+            !self.trouble.has_failed_sends
+                && self.store.pause_after(error, Duration::ZERO).is_some()
+        };
+        match self.store.ledgers().check_writable(self.store.quorum()) {
+            Err(error) if !may_pass(&error) => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Whether every append has been confirmed or rejected, and every other change carried out.
@@ -347,72 +359,6 @@ impl ManagedLedger {
         Some(LogEvent::Confirmed { first, count })
     }
 
-    fn start_appender(&mut self, writer: LedgerWriter, now: Now) {
-        self.ledgers
-            .push(Ledger::open(writer.id(), Some(writer.reader())));
-        let config = self.store.config();
-        self.appender = Some(Appender::new(writer, self.next_index, config, now.instant));
-        // The quorum may have changed while the ledger was being created.
-        self.follow_quorum();
-    }
-
-    fn poll_appender(&mut self, cx: &mut Context<'_>, now: Now) -> Option<LogEvent> {
-        let appender = self.appender.as_mut()?;
-        if !self.paused {
-            appender.write(&mut self.queue, now);
-        }
-        let mut count = 0;
-        let progress = appender.poll_confirmed(cx, |run| {
-            for entry in &run {
-                self.next_index += u64::from(entry.messages());
-                self.ledgers.note_publish_time(entry.publish_time_ms());
-            }
-            count += run.len();
-            self.shelf.cache.insert(run, now.instant);
-        });
-        match progress {
-            Poll::Ready(Ok(extent)) => {
-                let open = self.ledgers.newest()?;
-                let first = open.position(open.entries);
-                self.ledgers.extend(extent, now.ms);
-                self.entries_added += count as u64;
-                self.barren_ledgers = 0;
-                Some(LogEvent::Confirmed { first, count })
-            }
-            Poll::Ready(Err(error @ LedgerError::NotEnoughBookies { .. })) => {
-                tracing::warn!("leaving the open ledger: {error}");
-                self.retire_appender();
-                self.barren_ledgers += 1;
-                (self.barren_ledgers >= MAX_BARREN_LEDGERS).then(|| self.reject(error))
-            }
-            Poll::Ready(Err(error)) => Some(LogEvent::Broken(error.into())),
-            Poll::Pending if appender.has_unconfirmed() => None,
-            Poll::Pending => {
-                if appender.is_full(now.instant) {
-                    if !appender.is_cut_short() {
-                        self.retention.note_filled(self.ledgers.newest()?.id);
-                    }
-                    self.retire_appender();
-                }
-                self.queue.shrink_to(IDLE_QUEUE_CAPACITY);
-                None
-            }
-        }
-    }
-
-    fn retire_appender(&mut self) {
-        if let Some(appender) = self.appender.take() {
-            self.list.retired = Some(appender.retire(&mut self.queue));
-            self.list.unlisted.extend(self.ledgers.close_newest());
-        }
-    }
-
-    fn reject(&mut self, error: LedgerError) -> LogEvent {
-        self.queue.clear();
-        self.barren_ledgers = 0;
-        LogEvent::Rejected(error.into())
-    }
-
     fn begin_storing(&mut self, create: bool) {
         let numbers = [
             (properties::INDEX, self.next_index.checked_sub(1)),
@@ -424,6 +370,7 @@ impl ManagedLedger {
         ];
         let known = |(key, number): (&str, Option<u64>)| Some((key.into(), number?.to_string()));
         (self.list.properties).extend(numbers.into_iter().filter_map(known));
+        let create = create.then_some(self.trouble.pause);
         self.list
             .begin_storing(&self.store, &self.topic, &self.ledgers, create);
     }
@@ -463,7 +410,7 @@ impl ManagedLedger {
         if let Some(appender) = self
             .appender
             .as_mut()
-            .filter(|it| roll && !it.is_full(now.instant))
+            .filter(|it| roll && !it.is_due(now.instant))
         {
             let due = appender.opened() + EARLY_ROLLOVER_AGE;
             if due <= now.instant {
@@ -482,7 +429,8 @@ impl ManagedLedger {
 
     /// When the log next needs to be polled and trimmed if nothing else happens.
     pub fn deadline(&self, now: Now) -> Option<Instant> {
-        let idle = self.appender.as_ref().filter(|it| !it.has_unconfirmed());
+        let is_idle = |it: &&Appender| !it.has_unconfirmed() && self.clearance.is_none();
+        let idle = self.appender.as_ref().filter(is_idle);
         let deadlines = [
             idle.map(Appender::full_at),
             self.early_rollover_at,

@@ -48,7 +48,7 @@ pub struct SyncPoint(u64);
 
 enum State {
     Idle(Box<Storage>),
-    Writing(BoxFuture<'static, (Box<Storage>, Result<(), LogError>)>),
+    Writing(BoxFuture<'static, (Box<Storage>, Result<bool, LogError>)>),
     Closed,
 }
 
@@ -173,15 +173,25 @@ impl Records {
             let State::Writing(write) = &mut self.state else {
                 return Poll::Pending;
             };
-            let (storage, outcome) = ready!(write.poll_unpin(cx));
+            let (mut storage, outcome) = ready!(write.poll_unpin(cx));
             self.ledger_end = storage.end();
+            let sits_out = (outcome.as_ref()).is_err_and(|error| storage.sits_out(error, now));
             self.state = State::Idle(storage);
-            let Err(error) = outcome else {
-                (self.durable, self.failures) = (self.begun, 0);
-                self.durable_position = self.begun_position;
-                return Poll::Ready(Ok(()));
+            let error = match outcome {
+                Ok(starts_over) => {
+                    (self.durable, self.failures) = (self.begun, 0);
+                    self.durable_position = self.begun_position;
+                    self.behind |= starts_over;
+                    self.urgent |= starts_over;
+                    return Poll::Ready(Ok(()));
+                }
+                Err(error) => error,
             };
             self.behind = true;
+            if sits_out {
+                (self.urgent, self.failures) = (true, ATTEMPTS);
+                continue;
+            }
             self.failures += 1;
             self.urgent = self.failures < ATTEMPTS && !error.needs_reload();
             if !self.urgent {

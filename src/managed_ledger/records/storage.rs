@@ -3,19 +3,22 @@
 //! The ledger starts with a snapshot, and the node names it only once that is durable. A record is
 //! cut into entries of bounded size and counts only when its last piece is there.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Record;
 use crate::{
-    ledger::LedgerWriter,
+    ledger::{Extent, LedgerReader, LedgerWriter},
     managed_ledger::LedgerOp,
     managed_ledger::{
         LogError, LogStore,
         proto::{ManagedCursorInfo, Property},
         reads::READ_BYTES,
+        store::CLAIM_ATTEMPTS,
+        tenure::ROLLOVER_WAIT,
     },
     metadata::{Expect, MetadataError, Version},
     names::{EntryId, LedgerId, Position, TopicName},
@@ -32,6 +35,8 @@ const PIECES_IN_FLIGHT: usize = 4;
 /// to load it, and spreads the cost of a snapshot over at least as many bytes of deltas.
 const MIN_DELTA_BYTES: u64 = 4 << 20;
 const NO_LEDGER: i64 = -1;
+/// A full ledger that could not be replaced takes records for this long before the next try.
+const OVERTIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Storage {
     store: LogStore,
@@ -45,6 +50,10 @@ pub(super) struct Storage {
     snapshot_bytes: u64,
     /// The last entry of the ledger that the node names.
     last_entry: EntryId,
+    /// In a cluster: until when a full ledger is not to be replaced.
+    overtime_ends: Option<Instant>,
+    /// In a cluster: since when writes have been failing, and the pause before the next.
+    failing: Option<(Instant, Duration)>,
 }
 
 impl Storage {
@@ -62,6 +71,8 @@ impl Storage {
             writer: None,
             snapshot_bytes: 0,
             last_entry: EntryId::NONE,
+            overtime_ends: None,
+            failing: None,
         }
     }
 
@@ -69,13 +80,23 @@ impl Storage {
         &mut self,
         apply: impl FnMut(Bytes) -> Result<(), String>,
     ) -> Result<Option<Position>, LogError> {
-        let Some(node) = self.store.metadata().get(&self.path()).await? else {
-            return Ok(None);
+        let mut retries = 1..CLAIM_ATTEMPTS;
+        let recovered = loop {
+            let Some(node) = self.store.metadata().get(&self.path()).await? else {
+                return Ok(None);
+            };
+            self.info = ManagedCursorInfo::decode(node.data).map_err(|e| self.damaged(e))?;
+            let (claimed, recovered) = tokio::join!(self.claim(node.version), self.recover());
+            match claimed {
+                Ok(version) => self.version = Some(version),
+                Err(MetadataError::Conflict(_)) if retries.next().is_some() => continue,
+                Err(error) => return Err(error.into()),
+            }
+            break recovered?;
         };
-        self.version = Some(node.version);
-        self.info = ManagedCursorInfo::decode(node.data).map_err(|e| self.damaged(e))?;
-        if let Some(ledger) = self.ledger() {
-            self.last_entry = self.replay(ledger, apply).await?;
+        if let Some((ledger, reader, extent)) = recovered {
+            self.replay(ledger, reader, extent, apply).await?;
+            self.last_entry = extent.last;
         }
         let info = &self.info;
         Ok(Some(Position::new(
@@ -84,14 +105,35 @@ impl Storage {
         )))
     }
 
-    /// Returns the ledger's last entry.
+    /// In a cluster, keeps a former owner from pointing the node at another ledger.
+    async fn claim(&self, version: Version) -> Result<Version, MetadataError> {
+        if !self.store.is_clustered() {
+            return Ok(version);
+        }
+        let info = ManagedCursorInfo {
+            owner: self.store.owner(),
+            ..self.info.clone()
+        };
+        let (path, data) = (self.path(), info.encode_to_vec().into());
+        (self.store.write_node(&path, data, Expect::Version(version))).await
+    }
+
+    async fn recover(&self) -> Result<Option<(LedgerId, LedgerReader, Extent)>, LogError> {
+        let Some(ledger) = self.ledger() else {
+            return Ok(None);
+        };
+        let _opening = (self.store.pending()).begin(&self.topic, LedgerOp::CursorOpen, 1);
+        let (reader, extent) = self.store.ledgers().recover(ledger).await?;
+        Ok(Some((ledger, reader, extent)))
+    }
+
     async fn replay(
         &self,
         ledger: LedgerId,
+        reader: LedgerReader,
+        extent: Extent,
         mut apply: impl FnMut(Bytes) -> Result<(), String>,
-    ) -> Result<EntryId, LogError> {
-        let _opening = (self.store.pending()).begin(&self.topic, LedgerOp::CursorOpen, 1);
-        let (reader, extent) = self.store.ledgers().recover(ledger).await?;
+    ) -> Result<(), LogError> {
         let (mut next, mut record, mut records) = (EntryId::FIRST, Vec::new(), 0);
         while next <= extent.last {
             for entry in reader.read(next, extent.last, READ_BYTES).await? {
@@ -113,7 +155,7 @@ impl Storage {
         }
         match records {
             0 => Err(self.damaged(format!("ledger {ledger} has lost its snapshot"))),
-            _ => Ok(extent.last),
+            _ => Ok(()),
         }
     }
 
@@ -138,7 +180,11 @@ impl Storage {
 
     /// Whether the next record starts a new ledger, and so has to be a snapshot.
     pub fn needs_snapshot(&self) -> bool {
-        self.writer.as_ref().is_none_or(|writer| {
+        self.writer.is_none() || (self.is_full() && !self.store.is_clustered())
+    }
+
+    fn is_full(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| {
             let extent = writer.confirmed();
             let most = self
                 .store
@@ -150,7 +196,41 @@ impl Storage {
         })
     }
 
-    pub async fn write(&mut self, record: Record) -> Result<(), LogError> {
+    /// In a cluster a full ledger is replaced only just after the metadata store has answered, since
+    /// nothing could be stored while that waited for it.
+    async fn may_be_replaced(&mut self) -> Result<bool, LogError> {
+        let in_overtime = self.overtime_ends.is_some_and(|it| Instant::now() < it);
+        if !self.store.is_clustered() || !self.is_full() || in_overtime {
+            return Ok(false);
+        }
+        let answer = timeout(ROLLOVER_WAIT, self.store.check_tenure(&self.topic)).await;
+        self.overtime_ends = answer.is_err().then(|| Instant::now() + OVERTIME);
+        Ok(answer.ok().transpose()?.is_some())
+    }
+
+    /// Whether a failed write is to be tried again with nobody told.
+    pub fn sits_out(&mut self, error: &LogError, now: Instant) -> bool {
+        let since = self.failing.map_or(now, |(since, _)| since);
+        let pause = match error {
+            LogError::Ledger(error) => self.store.pause_after(error, now - since),
+            _ => None,
+        };
+        self.failing = pause.map(|pause| (since, pause));
+        pause.is_some()
+    }
+
+    /// Returns whether a snapshot should follow at once.
+    pub async fn write(&mut self, record: Record) -> Result<bool, LogError> {
+        if let Some((_, pause)) = self.failing {
+            sleep(pause).await;
+        }
+        let is_delta = !self.needs_snapshot();
+        self.store_record(record).await?;
+        self.failing = None;
+        Ok(is_delta && self.may_be_replaced().await?)
+    }
+
+    async fn store_record(&mut self, record: Record) -> Result<(), LogError> {
         if !self.needs_snapshot()
             && let Some(mut writer) = self.writer.take()
         {
@@ -160,6 +240,7 @@ impl Storage {
             return Ok(());
         }
         self.writer = None;
+        self.store.check_tenure(&self.topic).await?;
         if self.version.is_none() && record.is_bare {
             return self.point_to(NO_LEDGER, record.position).await;
         }
@@ -185,10 +266,19 @@ impl Storage {
             mark_delete_ledger_id: Some(position.ledger.0),
             mark_delete_entry_id: Some(position.entry.0),
             properties: self.info.properties.clone(),
+            owner: self.store.owner(),
         };
         let (path, data) = (self.path(), info.encode_to_vec().into());
         let expect = self.version.map_or(Expect::Absent, Expect::Version);
-        self.version = Some(self.store.metadata().put(&path, data, expect).await?);
+        let version = self.store.write_node(&path, data, expect).await?;
+        // A new owner that has listed the cursors already would never learn of this one.
+        if self.version.replace(version).is_none()
+            && let Err(error) = self.store.check_tenure(&self.topic).await
+        {
+            let metadata = self.store.metadata();
+            let _ = metadata.delete(&path, Expect::Version(version)).await;
+            return Err(error.into());
+        }
         self.info = info;
         Ok(())
     }
@@ -204,7 +294,14 @@ impl Storage {
 
     pub async fn delete(self) -> Result<(), LogError> {
         let path = self.path();
-        match self.store.metadata().delete(&path, Expect::Any).await {
+        let expect = match self.version {
+            _ if !self.store.is_clustered() => Expect::Any,
+            Some(version) => Expect::Version(version),
+            None => return Ok(()),
+        };
+        self.store.check_tenure(&self.topic).await?;
+        let delete = || self.store.metadata().delete(&path, expect);
+        match self.store.patiently(delete).await {
             Ok(()) | Err(MetadataError::NotFound(_)) => {}
             Err(error) => return Err(error.into()),
         }
@@ -215,9 +312,17 @@ impl Storage {
     fn discard(&self, ledger: Option<LedgerId>) -> impl Future<Output = ()> + use<> {
         let (store, ledgers) = (self.store.clone(), Vec::from_iter(ledger));
         let deleting = (store.pending()).begin(&self.topic, LedgerOp::CursorDelete, ledgers.len());
-        async move {
+        let in_background = store.is_clustered() && ledger.is_some();
+        let deletion = async move {
             store.discard(ledgers).await;
             drop(deleting);
+        };
+        async move {
+            // Neither a receipt nor a handover is to wait for the metadata store without need.
+            match in_background {
+                true => drop(tokio::spawn(deletion)),
+                false => deletion.await,
+            }
         }
     }
 

@@ -85,6 +85,7 @@ impl ClusterNode {
             let (quorum, store) = (storage::quorum(&config), self.stores.main.clone());
             let transport = Arc::new(Http::load(&config)?);
             let logs = LogStore::new(config.clone(), quorum, store.clone(), ledgers.clone());
+            let logs = logs.clustered();
             takeover::run(&config, &store, &logs).await?;
             let joining = Joining { store, transport };
             let broker = Broker::join(config.clone(), joining, logs, quorum, clock, ports).await?;

@@ -1,6 +1,7 @@
 //! A topic's task with recording links, on in-memory bookies and in virtual time.
 
 mod churn;
+mod cluster;
 mod durability;
 mod features;
 mod policies;
@@ -197,8 +198,19 @@ impl Fixture {
         policy: Arc<TopicPolicy>,
         clock: Arc<dyn Clock>,
     ) -> Self {
+        let logs = log_store(&cluster, config.clone());
+        Self::load_from(logs, cluster, config, policy, clock).await
+    }
+
+    async fn load_from(
+        logs: LogStore,
+        cluster: FakeCluster,
+        config: Config,
+        policy: Arc<TopicPolicy>,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
         let context = TopicContext {
-            logs: log_store(&cluster, config.clone()),
+            logs,
             config: Arc::new(config),
             budgets: Arc::default(),
             admissions: Arc::default(),
