@@ -203,11 +203,11 @@ impl LogStore {
         let (mut node, mut retries) = (read().await?, 1..CLAIM_ATTEMPTS);
         loop {
             let version = node.version;
-            let error = match ManagedLedger::open(topic.clone(), self.clone(), node, retention).await
-            {
-                Err(error) if self.is_clustered() && retries.next().is_some() => error,
-                outcome => return outcome,
-            };
+            let error =
+                match ManagedLedger::open(topic.clone(), self.clone(), node, retention).await {
+                    Err(error) if self.is_clustered() && retries.next().is_some() => error,
+                    outcome => return outcome,
+                };
             node = read().await?;
             if node.version == version {
                 return Err(error);

@@ -177,7 +177,8 @@ impl TopicTask {
             }
             log.close().await
         };
-        let (cursors, checkpoint, entries) = tokio::join!(cursors, derived.close(&aborted), entries);
+        let (cursors, checkpoint, entries) =
+            tokio::join!(cursors, derived.close(&aborted), entries);
         let own = checkpoint.and(entries).or_else(|error| match is_broken {
             true => Ok(()),
             false => Err(error.into()),

@@ -168,7 +168,13 @@ async fn a_former_owner_neither_trims_nor_changes_subscriptions() {
         kept.await.unwrap();
         match step {
             0 => former.topic.set_space_tight(true),
-            1 => drop((former.topic.delete_subscription(subscription("s"), true).await).unwrap_err()),
+            1 => drop(
+                (former
+                    .topic
+                    .delete_subscription(subscription("s"), true)
+                    .await)
+                    .unwrap_err(),
+            ),
             _ => drop((former.topic.ensure_subscription(subscription("new")).await).unwrap_err()),
         }
         former.topic.closed().await;
