@@ -15,7 +15,11 @@ use tracing::{
     span::{Attributes, Id},
 };
 use tracing_subscriber::{
-    Layer, filter::LevelFilter, layer::Context, prelude::*, registry::LookupSpan,
+    Layer,
+    filter::{LevelFilter, Targets},
+    layer::Context,
+    prelude::*,
+    registry::LookupSpan,
 };
 
 use super::Failure;
@@ -49,7 +53,12 @@ pub fn start(config: &Config) -> Result<(), Failure> {
     };
     tracing_subscriber::registry()
         .with(*FORMAT.get_or_init(|| format))
-        .with(LevelFilter::from_level(level))
+        // The store reports on its connection itself, and once rather than at every try.
+        .with(
+            Targets::new()
+                .with_default(level)
+                .with_target("zookeeper_client", LevelFilter::OFF),
+        )
         .init();
     // The usual report of a panic takes several lines, and may quote a user's text.
     if env::var_os("RUST_BACKTRACE").is_none() || format == Format::Json {

@@ -14,6 +14,7 @@ mod tests;
 mod unknown;
 mod unsupported;
 mod value;
+mod zookeeper;
 
 pub use given::{ConfigError, HIDDEN};
 pub use listeners::Scheme;
@@ -21,3 +22,4 @@ pub use load::{Loaded, Sources};
 pub use properties::escape;
 pub use settings::{Config, Declaration, MAX_PARTITIONS, declaration, declarations, grouped};
 pub use value::{Digest, Login, Provider, TopicType};
+pub use zookeeper::ZooKeeperUrl;

@@ -118,7 +118,10 @@ fn settings_that_cannot_work_are_refused_by_name() {
             ],
             "no listener \"b\"",
         ),
-        (&["metadataStoreUrl=zk:a:2181"], "external metadata store"),
+        (
+            &["metadataStoreUrl=oxia://a:6648"],
+            "not etcd, Oxia or RocksDB",
+        ),
         (&["journalSyncData=maybe"], "true or false"),
         (&["clusterName=a/b"], "clusterName=a/b (--set)"),
         (&["advertisedAddress=a:6650"], "without scheme or port"),

@@ -125,10 +125,6 @@ unsupported! {
     "placing copies by rack or group", FALSE =>
         "bookkeeperClientEnforceMinNumRacksPerWriteQuorum" "strictBookieAffinityEnabled";
     "placing copies by rack or group", Off::Empty => "bookkeeperClientIsolationGroups";
-    "an external metadata store", Off::NoSecret =>
-        "metadataStoreUrl" "configurationMetadataStoreUrl" "zookeeperServers"
-        "configurationStoreServers" "globalZookeeperServers" "bookkeeperMetadataServiceUri"
-        "metadataServiceUri" "zkServers";
     "copying metadata to other clusters", Off::Empty =>
         "metadataSyncEventTopic" "configurationMetadataSyncEventTopic";
     "a bookie port", Off::Empty => "bookiePort";

@@ -8,6 +8,11 @@ use super::{
     MetadataError::{Conflict, NotEmpty, NotFound, Refused},
     MetadataStore, SledStore, Version,
     rules::{MAX_PART_BYTES, MAX_PATH_BYTES, MAX_VALUE_BYTES},
+    zookeeper::ZooKeeperStore,
+};
+use crate::{
+    config::{Config, ZooKeeperUrl},
+    fixtures::java::ZooKeeper,
 };
 
 macro_rules! contract {
@@ -25,6 +30,11 @@ macro_rules! contract {
                 super::$case(&store).await;
                 store.close().await;
             }
+
+            #[tokio::test]
+            async fn in_zookeeper() {
+                super::$case(&super::in_zookeeper().await).await;
+            }
         }
     )*};
 }
@@ -39,6 +49,12 @@ contract!(
     bad_paths_are_refused,
     values_of_every_size_come_back,
 );
+
+async fn in_zookeeper() -> ZooKeeperStore {
+    let url = ZooKeeperUrl::of(&ZooKeeper::shared().fresh_root());
+    let config = Config::default().with(|it| it.metadata.max_request_bytes = 10 << 20);
+    ZooKeeperStore::connect(&config, &url, "").await.unwrap()
+}
 
 async fn create(store: &dyn MetadataStore, path: &str) {
     store.put(path, "x".into(), Expect::Absent).await.unwrap();
@@ -87,7 +103,8 @@ async fn containers_vanish_with_their_last_child(store: &dyn MetadataStore) {
 async fn a_node_has_both_value_and_children(store: &dyn MetadataStore) {
     create(store, "/topic/cursor").await;
     let created = store.put("/topic", Bytes::new(), Expect::Absent).await;
-    assert_eq!(created, Ok(Version(0)));
+    let version = store.get("/topic").await.unwrap().unwrap().version;
+    assert_eq!(created, Ok(version));
     let deleted = store.delete("/topic", Expect::Any).await;
     assert_eq!(deleted, Err(NotEmpty("/topic".into())));
     store.delete("/topic/cursor", Expect::Any).await.unwrap();

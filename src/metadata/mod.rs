@@ -11,6 +11,7 @@ mod rules;
 mod shared;
 mod sled;
 mod stores;
+mod zookeeper;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -24,7 +25,7 @@ pub use self::{
     stores::{Stores, connect},
 };
 
-/// Counts the writes to one node, from 0 at its creation.
+/// Counts the writes to one node, from 0 or 1 at its creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version(pub i64);
 

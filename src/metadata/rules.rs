@@ -11,7 +11,7 @@ pub const MAX_VALUE_BYTES: usize = 8 << 20;
 /// How much of a refused path an error quotes.
 const QUOTED_CHARS: usize = 200;
 
-fn refuse(path: &str, reason: String) -> MetadataError {
+pub fn refuse(path: &str, reason: String) -> MetadataError {
     MetadataError::Refused {
         path: path.escape_debug().take(QUOTED_CHARS).collect(),
         reason,

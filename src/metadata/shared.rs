@@ -60,7 +60,7 @@ impl Watch {
     }
 }
 
-fn is_within(path: &str, root: &str) -> bool {
+pub(super) fn is_within(path: &str, root: &str) -> bool {
     (path.strip_prefix(root)).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 

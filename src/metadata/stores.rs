@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{MetadataError, SharedStore};
+use super::{
+    MetadataError, SharedStore,
+    zookeeper::{Split, ZooKeeperStore},
+};
 use crate::config::Config;
 
 pub struct Stores {
@@ -18,7 +21,17 @@ impl Stores {
     }
 }
 
-/// Fails if the settings name no store.
-pub async fn connect(_config: &Config) -> Result<Stores, MetadataError> {
-    todo!("zk")
+/// Fails if the settings name no store. A bookie needs only BookKeeper's tree, so that is then
+/// taken for both.
+pub async fn connect(config: &Config) -> Result<Stores, MetadataError> {
+    let url = config.ledger_store().ok_or_else(|| {
+        MetadataError::Unavailable("none is named; set metadataStoreUrl=zk:HOST:PORT".into())
+    })?;
+    let ledgers = Arc::new(ZooKeeperStore::connect(config, &url, "/ledgers").await?);
+    let main: Arc<dyn SharedStore> = match (config.metadata_store(), config.configuration_store()) {
+        (None, _) => ledgers.clone(),
+        (Some(url), None) => Arc::new(ZooKeeperStore::connect(config, url, "").await?),
+        (Some(url), Some(other)) => Arc::new(Split::connect(config, url, other).await?),
+    };
+    Ok(Stores { main, ledgers })
 }
