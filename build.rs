@@ -48,7 +48,7 @@ fn generate_types() -> Result<(), Box<dyn Error>> {
     }
     schemas.sort();
     prost_build::Config::new()
-        .bytes([".geminga.log.CheckpointRecord.DelayRun"])
+        .bytes([".geminga.log.CheckpointRecord.DelayRun", ".bookie_wire"])
         .compile_fds(protox::compile(schemas, ["proto"])?)?;
     Ok(())
 }

@@ -189,6 +189,8 @@ pub struct Catalog {
     pub ledgers: FxHashMap<LedgerId, Ledger>,
     pub segments: BTreeMap<SegmentId, Segment>,
     pub limbo: Limbo,
+    /// How often the limbo has been added to.
+    pub doubts: u64,
     pub deleted: Deleted,
     /// The number of the first journal commit that is in no sealed segment.
     pub first_open_commit: u64,
@@ -310,6 +312,7 @@ impl Catalog {
     }
 
     pub fn doubt(&mut self, ledgers: RangeInclusive<i64>) {
+        self.doubts += 1;
         self.limbo.add(ledgers);
         self.unsaved = true;
     }

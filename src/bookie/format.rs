@@ -28,6 +28,15 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 pub struct Salt(pub u64);
 
 impl Salt {
+    /// Tells folders apart, without giving the salt away.
+    pub fn token(self) -> u32 {
+        let digest = ring::digest::digest(&ring::digest::SHA256, &self.0.to_be_bytes());
+        digest
+            .as_ref()
+            .first_chunk()
+            .map_or(0, |it| u32::from_be_bytes(*it))
+    }
+
     /// Ties the checksums of records to their folder and ledger, but not to a place, so that
     /// compaction can copy them unchanged, damage included.
     pub fn seed(self, ledger: LedgerId) -> u32 {

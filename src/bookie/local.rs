@@ -18,12 +18,12 @@ use tokio::{
 };
 
 use super::{
-    AddDone, AddRequest, Bookie, BookieError, BookieState, Identity, LedgerCensus, MasterKey,
-    OpenError, ReadRequest,
+    AddDone, AddRequest, Bookie, BookieError, BookieState, DiskUse, Identity, LedgerCensus,
+    MasterKey, OpenError, ReadRequest,
     folder::Cause,
     journal::{Answer, Journal, Operation},
     keeper::{Keeper, TICK},
-    manifest::{Manifest, Owner},
+    manifest::Owner,
     meters::Counted,
     reader::{self, Entries},
     replay::{self, Parts},
@@ -58,6 +58,8 @@ pub struct BookieOptions<'a> {
     /// Whether metadata knows this bookie from an earlier run. If so, an empty folder was wiped.
     /// Record a new bookie there after it has opened, and before it is given entries.
     pub known_to_metadata: bool,
+    /// The `LocalBookie::folder_token` that metadata has. Any other folder has missed entries.
+    pub folder_token: Option<u32>,
     /// Above every ledger id given out so far. A loss of unknown extent puts those below in limbo.
     pub next_ledger_id: LedgerId,
     /// The bookies of this process, which share the memory for caches.
@@ -65,7 +67,8 @@ pub struct BookieOptions<'a> {
 }
 
 pub struct LocalBookie {
-    store: Arc<Store>,
+    pub(super) store: Arc<Store>,
+    pub(super) census: Arc<dyn LedgerCensus>,
     queue: Arc<Queue>,
     runtime: runtime::Handle,
     disk_reads: Arc<Semaphore>,
@@ -94,7 +97,7 @@ impl LocalBookie {
             length: store.meters.queued.clone(),
         });
         let census = Census {
-            source: options.census,
+            source: options.census.clone(),
             runtime: options.runtime.clone(),
             pause: Duration::from_millis(options.config.bookie.gc_wait_time_ms.into()),
             last: None,
@@ -113,6 +116,7 @@ impl LocalBookie {
         Ok(Arc::new(Self {
             store,
             queue,
+            census: options.census,
             runtime: options.runtime,
             disk_reads: Arc::new(Semaphore::new(DISK_READS_AT_ONCE)),
             journal_thread,
@@ -122,11 +126,12 @@ impl LocalBookie {
 
     /// `None` if the folder is missing or holds no bookie.
     pub fn identity(disk: &dyn Disk, folder: &Path) -> Result<Option<Identity>, OpenError> {
-        let owner = match Owner::read(disk, folder)? {
-            Some(owner) => Some(owner),
-            None => Manifest::read(disk, folder)?.map(|(manifest, _)| manifest.owner),
-        };
-        Ok(owner.map(|owner| owner.identity))
+        Ok(Owner::find(disk, folder)?.map(|owner| owner.identity))
+    }
+
+    /// As `folder_token`, before the bookie is opened.
+    pub fn token_in(disk: &dyn Disk, folder: &Path) -> Result<Option<u32>, OpenError> {
+        Ok(Owner::find(disk, folder)?.map(|owner| owner.salt.token()))
     }
 
     /// Blocks until what is queued is committed and the threads have ended.
@@ -251,6 +256,23 @@ impl Bookie for LocalBookie {
         self.fence(ledger, fence).await?;
         let request = reader::last_entry(&self.store, ledger);
         Ok(self.fetch(request).await?.swap_remove(0))
+    }
+
+    async fn disk_use(&self) -> Result<DiskUse, BookieError> {
+        self.store.gauge.require_running()?;
+        let store = self.store.clone();
+        match self
+            .runtime
+            .spawn_blocking(move || store.folder.space())
+            .await
+        {
+            Ok(Ok(space)) => Ok(DiskUse {
+                total_bytes: space.total(),
+                free_bytes: space.free,
+            }),
+            Ok(Err(error)) => Err(BookieError::Unavailable(error.to_string().into())),
+            Err(_) => Err(closed()),
+        }
     }
 
     fn ledger_deleted(&self, ledger: LedgerId) {

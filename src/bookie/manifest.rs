@@ -39,6 +39,14 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// From whichever file has it. `None` if the folder is missing or holds no bookie.
+    pub fn find(disk: &dyn Disk, folder: &Path) -> Result<Option<Self>, FileError> {
+        match Self::read(disk, folder)? {
+            Some(owner) => Ok(Some(owner)),
+            None => Ok(Manifest::read(disk, folder)?.map(|(manifest, _)| manifest.owner)),
+        }
+    }
+
     /// `None` if the identity file is missing or damaged.
     pub fn read(disk: &dyn Disk, folder: &Path) -> Result<Option<Self>, FileError> {
         let body = read_body(disk, &folder.join(IDENTITY), IDENTITY_MAGIC)?;

@@ -10,6 +10,8 @@ mod catalog;
 mod compaction;
 mod folder;
 mod format;
+mod harm;
+mod holdings;
 mod index;
 mod journal;
 mod keeper;
@@ -30,5 +32,6 @@ pub use api::{
     LedgerCensus, MasterKey, Presence, ReadRequest,
 };
 pub use folder::FileError as OpenError;
+pub use harm::Doubts;
 pub use local::{BookieOptions, LocalBookie};
 pub use manifest::Identity;

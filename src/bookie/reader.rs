@@ -45,6 +45,7 @@ pub fn read(store: &Store, request: ReadRequest) -> Result<Entries, BookieError>
             drop(catalog);
             if let Err(BookieError::Damaged(problem)) = &answer {
                 store.meters.damage.increment(1);
+                store.harm.report(Some(request.ledger));
                 tracing::error!("{problem}");
             }
             return answer;

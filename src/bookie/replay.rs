@@ -72,6 +72,16 @@ pub fn open(options: &BookieOptions<'_>, now: Instant) -> Result<Parts, FileErro
             "the bookie has run before, but its folder is empty",
         );
     }
+    if on_file.is_some()
+        && options
+            .folder_token
+            .is_some_and(|it| it != owner.salt.token())
+    {
+        audit.lose(
+            IDENTITY,
+            "the bookie has run on another folder since this one",
+        );
+    }
     catalog.unsaved = true;
     for ledgers in audit.doubted {
         catalog.doubt(ledgers);
@@ -147,6 +157,7 @@ fn new_store(options: &BookieOptions<'_>, folder: &Folder, salt: Salt) -> Result
     let read_cache = config.bookie.read_cache_mb.unwrap_or(DEFAULT_READ_CACHE_MB);
     Ok(Store {
         id: options.id.clone(),
+        harm: Default::default(),
         folder: folder.clone(),
         salt,
         sizes,

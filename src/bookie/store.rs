@@ -11,6 +11,7 @@ use super::{
     catalog::Catalog,
     folder::{FileError, Folder, Handle, SegmentId},
     format::Salt,
+    harm::Harm,
     meters::Meters,
     space::{Gauge, Sizes},
 };
@@ -40,6 +41,7 @@ pub struct Store {
     /// Wakes the keeper.
     pub chores: Signal,
     pub meters: Meters,
+    pub harm: Harm,
 }
 
 impl Store {
@@ -65,6 +67,7 @@ impl Store {
     /// Reports stored data that is wrong or missing.
     pub fn report_damage(&self, error: &FileError) {
         self.meters.damage.increment(1);
+        self.harm.report(None);
         tracing::error!("{error}");
     }
 }

@@ -109,11 +109,7 @@ impl Broker {
 
 /// The internal listener's addresses, and `advertisedAddress` for the schemes that it lacks.
 pub(super) fn advertised(config: &Config, ports: Ports) -> Lookup {
-    let host = config
-        .network
-        .advertised_address
-        .as_deref()
-        .unwrap_or("localhost");
+    let host = config.advertised_host();
     let mut own = Lookup::default();
     for scheme in Scheme::ALL {
         let port = config.port(scheme).map(|port| match scheme {

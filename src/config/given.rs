@@ -117,6 +117,34 @@ impl Config {
         self.given.0.insert(key, Given { value, origin });
     }
 
+    /// Has a cluster node advertise its bind address or the machine's name, unless it is told another.
+    pub fn settle_host(&mut self) {
+        if self.network.advertised_address.is_none() {
+            let (value, origin) = match self.network.bind_address {
+                any if any.is_unspecified() => (
+                    rustix::system::uname().nodename().to_string_lossy().into(),
+                    "the host name",
+                ),
+                address => (address.to_string(), "bindAddress"),
+            };
+            self.network.advertised_address = Some(value.clone());
+            self.given.0.insert(
+                "advertisedAddress",
+                Given {
+                    value,
+                    origin: origin.into(),
+                },
+            );
+        }
+    }
+
+    pub fn advertised_host(&self) -> &str {
+        self.network
+            .advertised_address
+            .as_deref()
+            .unwrap_or("localhost")
+    }
+
     /// `key=value (origin)`.
     pub(super) fn describe(&self, key: &str) -> String {
         let declared = declaration(key);

@@ -82,8 +82,8 @@ unsupported! {
     "unverified client certificates", FALSE => "tlsAllowInsecureConnection";
     "Java key stores", FALSE => "tlsEnabledWithKeyStore";
     "Java key stores", Off::NoSecret =>
-        "tlsKeyStore" "tlsKeyStorePassword" "tlsTrustStore" "tlsTrustStorePassword";
-    "choosing a TLS provider", Off::Empty => "tlsProvider";
+        "tlsKeyStorePassword" "tlsTrustStorePassword";
+    "choosing a TLS provider", Off::Among(&["OpenSSL"]) => "tlsProvider";
     "choosing a TLS provider", Off::Among(&["Conscrypt"]) => "webServiceTlsProvider";
     "TLS factory plug-ins", Off::Among(&["org.apache.pulsar.common.util.DefaultPulsarSslFactory"]) =>
         "sslFactoryPlugin";
@@ -103,8 +103,7 @@ unsupported! {
         Off::Among(&["org.apache.pulsar.broker.authorization.PulsarAuthorizationProvider"]) =>
         "authorizationProvider";
     "grants on topics that do not exist", FALSE => "allowAclChangesOnNonExistentTopics";
-    "authenticating to bookies", FALSE => "bookkeeperTLSClientAuthentication" "tlsClientAuthentication";
-    "authenticating to bookies", Off::NoSecret =>
+    "authenticating to bookies by anything but TLS", Off::NoSecret =>
         "bookkeeperClientAuthenticationPlugin" "bookkeeperClientAuthenticationParameters"
         "bookieAuthProviderFactoryClass" "authorizedRoles" "managedLedgerPassword";
     "refusing clients by their version", FALSE => "clientLibraryVersionCheckEnabled";
@@ -127,7 +126,6 @@ unsupported! {
     "placing copies by rack or group", Off::Empty => "bookkeeperClientIsolationGroups";
     "copying metadata to other clusters", Off::Empty =>
         "metadataSyncEventTopic" "configurationMetadataSyncEventTopic";
-    "a bookie port", Off::Empty => "bookiePort";
     "bookie folders outside --data-dir", Off::Empty =>
         "journalDirectory" "journalDirectories" "ledgerDirectories" "indexDirectories";
     "tiered storage", Off::Empty => "managedLedgerOffloadDriver";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Config, value::Value};
+use super::{Config, Declaration, declarations, value::Value};
 
 const MAX_SERVERS: usize = 64;
 const DEFAULT_PORT: u16 = 2181;
@@ -73,6 +73,16 @@ impl ZooKeeperUrl {
 }
 
 impl Config {
+    /// The first that only a cluster can honour, with its value and origin.
+    pub fn cluster_setting(&self) -> Option<String> {
+        let is_for_cluster =
+            |it: &&Declaration| it.type_name.contains("ZooKeeperUrl") || it.key == "bookiePort";
+        let found = declarations()
+            .filter(is_for_cluster)
+            .find(|it| self.origin(it).is_some());
+        found.map(|it| self.describe(it.key))
+    }
+
     pub fn session_timeout(&self) -> Duration {
         let older = u64::try_from(self.metadata.older_session_timeout_ms).ok();
         let millis = older.filter(|&it| it > 0);

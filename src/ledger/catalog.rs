@@ -37,6 +37,10 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub fn is_newer_than(&self, other: &Self) -> bool {
+        self.version.0 > other.version.0
+    }
+
     fn new(id: LedgerId, metadata: LedgerMetadata, version: Version) -> Self {
         Self {
             id,

@@ -5,51 +5,86 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::watch;
 
 use super::{
-    Description, Extent, LedgerError, LedgerReader, LedgerSpec, LedgerWriter, Quorum, Space,
+    Description, Extent, LedgerError, LedgerReader, LedgerSpec, LedgerWriter, Quorum, Registry,
+    Space,
     catalog::Catalog,
     metadata::{LedgerMetadata, Segment, State},
+    placement::{AFFINITY_LABEL, RACKS},
     pool::Pool,
-    recovery,
+    recovery, roster,
 };
 use crate::{
-    bookie::{AddKind, Bookie},
+    bookie::{AddKind, Bookie, Connector},
     clock::Clock,
-    metadata::MetadataStore,
-    names::{EntryId, LedgerId},
+    config::Config,
+    metadata::{MetadataError, MetadataStore, Stores},
+    names::{BookieId, EntryId, LedgerId},
 };
 
 #[derive(Clone)]
 pub struct LedgerClient {
-    catalog: Catalog,
-    pool: Arc<Pool>,
+    pub(super) catalog: Catalog,
+    pub(super) pool: Arc<Pool>,
+    /// Pulsar's tree, which has the racks.
+    main: Arc<dyn MetadataStore>,
     clock: Arc<dyn Clock>,
 }
 
 impl LedgerClient {
+    #[cfg(test)]
     pub fn new(
         metadata: Arc<dyn MetadataStore>,
         bookies: Vec<Arc<dyn Bookie>>,
         clock: Arc<dyn Clock>,
     ) -> Self {
+        Self::standalone(&Config::default(), metadata, bookies, clock)
+    }
+
+    pub fn standalone(
+        config: &Config,
+        metadata: Arc<dyn MetadataStore>,
+        bookies: Vec<Arc<dyn Bookie>>,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
         Self {
-            catalog: Catalog(metadata),
-            pool: Arc::new(Pool::new(bookies)),
+            catalog: Catalog(metadata.clone()),
+            pool: Arc::new(Pool::new(config, bookies)),
+            main: metadata,
             clock,
         }
     }
 
     /// A client of every registered bookie. `own` are those of this process.
     pub async fn clustered(
-        _config: &crate::config::Config,
-        _stores: &crate::metadata::Stores,
-        _own: Vec<Arc<dyn Bookie>>,
-        _connector: Arc<dyn crate::bookie::Connector>,
-        _clock: Arc<dyn Clock>,
-    ) -> Result<Self, crate::metadata::MetadataError> {
-        todo!("placement")
+        config: &Config,
+        stores: &Stores,
+        own: Vec<Arc<dyn Bookie>>,
+        connector: Arc<dyn Connector>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, MetadataError> {
+        let client = Self {
+            main: stores.main.clone(),
+            ..Self::standalone(config, stores.ledgers.clone(), own, clock)
+        };
+        roster::follow(config, stores.ledgers.clone(), &client.pool, connector).await?;
+        client.read_sites().await;
+        Ok(client)
     }
 
-    pub async fn create(&self, spec: LedgerSpec) -> Result<LedgerWriter, LedgerError> {
+    /// Racks that cannot be read now are taken to be as they were.
+    pub(super) async fn read_sites(&self) {
+        if let Ok(node) = self.main.get_cached(RACKS).await {
+            self.pool
+                .set_sites(node.map(|it| it.data).unwrap_or_default());
+        }
+    }
+
+    /// Every bookie that has joined and is not decommissioned.
+    pub async fn bookie_ids(&self) -> Result<Vec<BookieId>, MetadataError> {
+        Registry::new(self.catalog.0.clone()).bookies().await
+    }
+
+    pub async fn create(&self, mut spec: LedgerSpec) -> Result<LedgerWriter, LedgerError> {
         let kind = if spec.priority {
             AddKind::Priority
         } else {
@@ -57,9 +92,16 @@ impl LedgerClient {
         };
         // Callers retry while the disk is full, which must not cost a write each time.
         self.pool.check(spec.quorum, kind)?;
+        if self.pool.members().len() > 1 {
+            self.read_sites().await;
+        }
+        let affinity = spec.affinity.as_deref();
+        if let Some(json) = affinity.and_then(|it| serde_json::to_vec(it).ok()) {
+            spec.labels.insert(AFFINITY_LABEL.into(), json);
+        }
         loop {
             let id = self.catalog.next_id().await?;
-            let ensemble = self.pool.place(id, spec.quorum, kind)?;
+            let ensemble = self.pool.place(id, spec.quorum, kind, affinity)?;
             let metadata = LedgerMetadata {
                 quorum: Quorum {
                     ensemble: ensemble.len(),
@@ -86,13 +128,16 @@ impl LedgerClient {
     /// Fences and closes the ledger unless it is closed already, and gives its final extent.
     pub async fn recover(&self, id: LedgerId) -> Result<(LedgerReader, Extent), LedgerError> {
         let (stored, extent) = recovery::recover(&self.catalog, &self.pool, id).await?;
-        Ok((LedgerReader::new(self.pool.clone(), &stored), extent))
+        Ok((
+            LedgerReader::new(&self.catalog, &self.pool, &stored),
+            extent,
+        ))
     }
 
     /// Opens a closed ledger.
     pub async fn open(&self, id: LedgerId) -> Result<LedgerReader, LedgerError> {
         let stored = self.catalog.read(id).await?;
-        Ok(LedgerReader::new(self.pool.clone(), &stored))
+        Ok(LedgerReader::new(&self.catalog, &self.pool, &stored))
     }
 
     /// Succeeds if the ledger is already gone.

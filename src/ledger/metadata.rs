@@ -10,7 +10,7 @@ use super::{DigestType, Extent, Quorum};
 use crate::names::{BookieId, EntryId};
 
 #[allow(dead_code, clippy::all)]
-mod proto {
+pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/bookkeeper.rs"));
 }
 

@@ -6,16 +6,19 @@
 
 mod catalog;
 mod client;
+mod cookie;
 mod description;
 mod entry;
 mod healing;
 mod metadata;
+mod placement;
 mod pool;
 mod quorum;
 mod reader;
 mod recovery;
 mod registration;
 mod registry;
+mod roster;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -25,11 +28,14 @@ mod writer;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use client::LedgerClient;
+pub use cookie::Cookie;
 pub use description::Description;
-pub use healing::Healer;
+pub use healing::{Decommission, Healer, Marks};
+pub use placement::RACKS;
 pub use reader::LedgerReader;
 pub use registration::Registration;
-pub use registry::{COOKIES, Registry};
+pub use registry::Registry;
+pub use roster::BookieReport;
 pub use writer::LedgerWriter;
 
 use crate::{
@@ -53,7 +59,7 @@ pub enum DigestType {
 }
 
 /// The groups of bookies that a namespace keeps to. The secondary ones fill in when the others are short.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Affinity {
     pub primary: Vec<String>,
     pub secondary: Vec<String>,

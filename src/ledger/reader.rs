@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::{
     Extent, LedgerError, Quorum,
-    catalog::Stored,
+    catalog::{Catalog, Stored},
     entry::EntryCodec,
     metadata::{LedgerMetadata, State},
     pool::Pool,
@@ -28,25 +29,30 @@ pub struct LedgerReader(Arc<Shared>);
 
 struct Shared {
     id: LedgerId,
+    catalog: Catalog,
     pool: Arc<Pool>,
     codec: EntryCodec,
-    metadata: Mutex<Arc<LedgerMetadata>>,
+    stored: Mutex<Stored>,
 }
 
 impl LedgerReader {
-    pub(super) fn new(pool: Arc<Pool>, stored: &Stored) -> Self {
+    pub(super) fn new(catalog: &Catalog, pool: &Arc<Pool>, stored: &Stored) -> Self {
         let Stored { id, metadata, .. } = stored;
         Self(Arc::new(Shared {
             id: *id,
-            pool,
+            catalog: catalog.clone(),
+            pool: pool.clone(),
             codec: EntryCodec::new(*id, metadata.digest, &metadata.password),
-            metadata: Mutex::new(metadata.clone()),
+            stored: Mutex::new(stored.clone()),
         }))
     }
 
     /// Shows newer metadata to every clone of this reader.
     pub(super) fn follow(&self, stored: &Stored) {
-        *self.0.metadata.lock() = stored.metadata.clone();
+        let mut own = self.0.stored.lock();
+        if stored.is_newer_than(&own) {
+            own.clone_from(stored);
+        }
     }
 
     pub(super) fn codec(&self) -> &EntryCodec {
@@ -69,8 +75,42 @@ impl LedgerReader {
         Ok(self.gather(entry, entry, 0).await?.extent)
     }
 
+    /// As `read`, with their headers.
+    pub(super) async fn read_whole(
+        &self,
+        first: EntryId,
+        last: EntryId,
+        max_bytes: usize,
+    ) -> Result<Vec<(EntryId, Bytes)>, LedgerError> {
+        let merge = self.gather(first, last, max_bytes).await?;
+        Ok((first.0..)
+            .map(EntryId)
+            .zip(merge.entries.into_iter().take(merge.ready).flatten())
+            .collect())
+    }
+
+    /// Copies may have moved since the metadata was read.
     async fn gather(
         &self,
+        first: EntryId,
+        last: EntryId,
+        max_bytes: usize,
+    ) -> Result<Merge, LedgerError> {
+        let known = self.0.stored.lock().metadata.clone();
+        let outcome = self.gather_by(&known, first, last, max_bytes).await;
+        if outcome.is_err()
+            && let Ok(stored) = self.0.catalog.read(self.0.id).await
+            && stored.metadata.segments != known.segments
+        {
+            self.follow(&stored);
+            return Box::pin(self.gather_by(&stored.metadata, first, last, max_bytes)).await;
+        }
+        outcome
+    }
+
+    async fn gather_by(
+        &self,
+        metadata: &LedgerMetadata,
         first: EntryId,
         last: EntryId,
         max_bytes: usize,
@@ -81,7 +121,6 @@ impl LedgerReader {
             entry: first,
             cause,
         };
-        let metadata = self.0.metadata.lock().clone();
         let (ensemble, segment_last) = metadata.ensemble_of(first);
         let mut last =
             (last.min(segment_last)).min(EntryId(first.0.saturating_add(MAX_ENTRIES - 1)));
@@ -92,7 +131,7 @@ impl LedgerReader {
             return Err(unreadable("it is outside the ledger or the range".into()));
         }
 
-        let stopped = (0..ensemble.len()).filter(|&slot| !pool.is_running(&ensemble[slot]));
+        let stopped = (0..ensemble.len()).filter(|&slot| !pool.is_prompt(&ensemble[slot]));
         let mut merge = Merge {
             ledger: *id,
             codec: self.0.codec,
@@ -108,22 +147,61 @@ impl LedgerReader {
             suspects: stopped.collect(),
             failures: Vec::new(),
         };
-        loop {
-            let plan = merge.plan();
-            let known_failures = merge.failures.len();
-            let reads = (plan.iter()).map(|(slot, request)| pool.read(&ensemble[*slot], *request));
-            for ((slot, request), reply) in plan.iter().zip(join_all(reads).await) {
-                merge.accept(*slot, request.first, reply);
-            }
-            // Without a new failure, the replies ended where the bookies or the budget chose.
-            if merge.advance() || merge.failures.len() == known_failures {
-                break;
-            }
-        }
+        fetch(pool, ensemble, &mut merge).await;
         if merge.ready == 0 {
             return Err(unreadable(merge.causes(ensemble)));
         }
         Ok(merge)
+    }
+}
+
+/// Asks in rounds. A round that takes too long is overtaken by one to other copies, and then the
+/// first entries to arrive will do.
+async fn fetch(pool: &Pool, ensemble: &[BookieId], merge: &mut Merge) {
+    let (mut reads, mut awaited) = (FuturesUnordered::new(), Vec::new());
+    let mut is_late = false;
+    loop {
+        let known_failures = merge.failures.len();
+        for (slot, request) in merge.plan() {
+            if !awaited.contains(&(slot, request.first)) {
+                awaited.push((slot, request.first));
+                reads.push(async move {
+                    (
+                        slot,
+                        request.first,
+                        pool.read(&ensemble[slot], request).await,
+                    )
+                });
+            }
+        }
+        let round = async {
+            while let Some((slot, first, reply)) = reads.next().await {
+                awaited.retain(|it| *it != (slot, first));
+                merge.accept(slot, first, reply);
+                if is_late {
+                    break;
+                }
+            }
+        };
+        let is_on_time = match pool.speculate_after {
+            Some(limit) => timeout(limit, round).await.is_ok(),
+            None => round.map(|()| true).await,
+        };
+        is_late |= !is_on_time;
+        if merge.advance() || (is_late && merge.ready > 0) {
+            return;
+        }
+        for &(slot, _) in awaited.iter().filter(|_| !is_on_time) {
+            merge.suspects.insert(slot);
+            pool.note_slow(&ensemble[slot]);
+        }
+        // Without a new failure, the replies ended where the bookies or the budget chose.
+        if awaited.is_empty()
+            && merge.failures.len() == known_failures
+            && (!is_late || merge.plan().is_empty())
+        {
+            return;
+        }
     }
 }
 

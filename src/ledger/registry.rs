@@ -5,8 +5,13 @@ use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
-use super::catalog::{self, ATTEMPTS, Catalog};
+use super::{
+    Cookie,
+    catalog::{self, ATTEMPTS, Catalog},
+    registration::{AVAILABLE, READ_ONLY},
+};
 use crate::{
     bookie::LedgerCensus,
     metadata::{Expect, MetadataError, MetadataStore},
@@ -15,6 +20,7 @@ use crate::{
 
 const INSTANCE_ID: &str = "/ledgers/INSTANCEID";
 pub const COOKIES: &str = "/ledgers/cookies";
+const DRAWS_AT_ONCE: i64 = 1000;
 const LAYOUT: &str = "/ledgers/LAYOUT";
 const HIERARCHICAL: &str = "2\norg.apache.bookkeeper.meta.HierarchicalLedgerManagerFactory:1";
 
@@ -47,18 +53,61 @@ impl Registry {
         Ok(String::from_utf8_lossy(&id).into())
     }
 
-    /// Gives the bookie a cookie unless it has one. `dir` is recorded for operators only.
-    pub async fn register(&self, bookie: &BookieId, dir: &Path) -> Result<(), MetadataError> {
+    pub async fn cookie(&self, bookie: &BookieId) -> Result<Option<Cookie>, MetadataError> {
+        Ok(self
+            .store
+            .get(&cookie_path(bookie)?)
+            .await?
+            .map(|it| Cookie::parse(&it.data)))
+    }
+
+    /// Gives the bookie a cookie for this folder, in place of any other.
+    pub async fn register(
+        &self,
+        bookie: &BookieId,
+        dir: &Path,
+        folder_token: u32,
+    ) -> Result<(), MetadataError> {
         let path = cookie_path(bookie)?;
-        let dir = dir.to_string_lossy();
-        let cookie = format!(
-            "5\nbookieHost: {}\njournalDir: {}\nledgerDirs: {}\ninstanceId: {}\n",
-            quote(&bookie.0),
-            quote(&dir),
-            quote(&format!("1\t{dir}")),
-            quote(&self.ensure_instance_id().await?),
-        );
-        self.get_or_create(&path, cookie.into()).await.map(drop)
+        let cookie = Cookie::text(bookie, dir, &self.ensure_instance_id().await?, folder_token);
+        if self.get_or_create(&path, cookie.clone().into()).await? != cookie {
+            self.store.put(&path, cookie.into(), Expect::Any).await?;
+        }
+        Ok(())
+    }
+
+    /// Has every bookie check at its next start that it holds no ledger from `below` on.
+    pub async fn note_import(&self, below: LedgerId) -> Result<(), MetadataError> {
+        for bookie in self.bookies().await? {
+            let path = cookie_path(&bookie)?;
+            if let Some(node) = self.store.get(&path).await? {
+                let noted = [&node.data[..], Cookie::import_note(below).as_bytes()].concat();
+                self.store
+                    .put(&path, noted.into(), Expect::Version(node.version))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Uses up the ledger ids up to and including this one.
+    pub async fn skip_past(&self, id: LedgerId) -> Result<(), MetadataError> {
+        loop {
+            let missing = id.0 - self.ledger_bound().await?.0;
+            if missing <= 0 {
+                return Ok(());
+            }
+            try_join_all((1..missing.min(DRAWS_AT_ONCE)).map(|_| self.ledger_bound())).await?;
+        }
+    }
+
+    /// Makes the nodes that BookKeeper's own bookies and clients expect to find.
+    pub async fn lay_out_cluster(&self) -> Result<String, MetadataError> {
+        let instance_id = self.ensure_instance_id().await?;
+        for path in [AVAILABLE, READ_ONLY] {
+            self.get_or_create(path, Bytes::new()).await?;
+        }
+        Ok(instance_id)
     }
 
     /// The bookies that have cookies, sorted.
@@ -72,10 +121,11 @@ impl Registry {
         Catalog(self.store.clone()).next_id().await
     }
 
-    /// The census for bookies whose data belongs to `instance_id`.
-    pub fn census(&self, instance_id: &str) -> Arc<dyn LedgerCensus> {
+    /// The census for a bookie whose data belongs to `instance_id`.
+    pub fn census(&self, bookie: &BookieId, instance_id: &str) -> Arc<dyn LedgerCensus> {
         Arc::new(Census {
             registry: self.clone(),
+            bookie: bookie.clone(),
             instance_id: instance_id.into(),
         })
     }
@@ -95,7 +145,7 @@ impl Registry {
     }
 }
 
-fn cookie_path(bookie: &BookieId) -> Result<String, MetadataError> {
+pub(super) fn cookie_path(bookie: &BookieId) -> Result<String, MetadataError> {
     let path = format!("{COOKIES}/{bookie}");
     if bookie.0.contains('/') {
         let reason = "a bookie id cannot contain a slash".into();
@@ -104,13 +154,9 @@ fn cookie_path(bookie: &BookieId) -> Result<String, MetadataError> {
     Ok(path)
 }
 
-/// A string in protobuf's text format.
-fn quote(text: &str) -> String {
-    format!("\"{}\"", text.as_bytes().escape_ascii())
-}
-
 struct Census {
     registry: Registry,
+    bookie: BookieId,
     instance_id: String,
 }
 
@@ -127,12 +173,22 @@ impl Census {
 
     async fn missing(&self, ledgers: Vec<LedgerId>) -> Result<Vec<LedgerId>, MetadataError> {
         self.check_instance().await?;
-        let mut missing = Vec::new();
-        for id in ledgers {
-            if self.registry.store.get(&catalog::path(id)).await?.is_none() {
-                missing.push(id);
-            }
+        let cookie = self.registry.cookie(&self.bookie).await?;
+        if cookie.is_some_and(|it| it.imported_below.is_some()) {
+            return Ok(Vec::new());
         }
+        let gone = async |id| {
+            Ok(self
+                .registry
+                .store
+                .get(&catalog::path(id))
+                .await?
+                .is_none()
+                .then_some(id))
+        };
+        let missing: Result<Vec<_>, MetadataError> =
+            try_join_all(ledgers.into_iter().map(gone)).await;
+        let missing = missing?.into_iter().flatten().collect();
         // The store may have been emptied or replaced meanwhile.
         self.check_instance().await?;
         Ok(missing)

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 use futures_util::future::{join_all, try_join_all};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
-use super::{Ground, NodeError, quorum};
+use super::{Ground, NodeError, admission::admit, quorum};
 use crate::{
     bookie::{Bookie, BookieOptions, Identity, LocalBookie, OpenError},
     config::Config,
@@ -62,10 +62,15 @@ impl Bookies {
 
         let instance_id = registry.ensure_instance_id().await?;
         let next_ledger_id = registry.ledger_bound().await?;
+        let cookies =
+            try_join_all((0..count).map(async |it| registry.cookie(&id_of(it)).await)).await?;
         let openings = (0..count).map(|number| {
             let (config, disk) = (config.clone(), ground.disk.clone());
-            let (folder, known_to_metadata) = (folder_of(ground, number), is_known(&number));
-            let (census, instance_id) = (registry.census(&instance_id), instance_id.clone());
+            let (folder, cookie) = (folder_of(ground, number), cookies[number]);
+            let (census, instance_id) = (
+                registry.census(&id_of(number), &instance_id),
+                instance_id.clone(),
+            );
             spawn_blocking(move || {
                 LocalBookie::open(BookieOptions {
                     disk,
@@ -75,7 +80,8 @@ impl Bookies {
                     runtime: Handle::current(),
                     id: id_of(number),
                     instance_id,
-                    known_to_metadata,
+                    known_to_metadata: cookie.is_some(),
+                    folder_token: cookie.and_then(|it| it.folder_token),
                     next_ledger_id,
                     bookies_in_process: count,
                 })
@@ -97,7 +103,17 @@ impl Bookies {
                 cause: Box::new(failures.remove(0).1),
             })
         } else {
-            bookies.register(ground, &registry, &cookies).await
+            let admissions = bookies.open.iter().map(async |(number, bookie)| {
+                admit(
+                    config,
+                    &registry,
+                    bookie,
+                    &folder_of(ground, *number),
+                    cookies[*number],
+                )
+                .await
+            });
+            try_join_all(admissions).await.map(drop)
         };
         if let Err(error) = admitted {
             bookies.close().await;
@@ -114,26 +130,6 @@ impl Bookies {
             );
         }
         Ok(bookies)
-    }
-
-    /// Comes before any entry, so that a folder which is later found empty is known to be wiped.
-    async fn register(
-        &self,
-        ground: &Ground,
-        registry: &Registry,
-        cookies: &[BookieId],
-    ) -> Result<(), NodeError> {
-        let new = self
-            .open
-            .iter()
-            .filter(|(_, open)| !cookies.contains(open.id()));
-        try_join_all(new.map(|(number, bookie)| async move {
-            registry
-                .register(bookie.id(), &folder_of(ground, *number))
-                .await
-        }))
-        .await?;
-        Ok(())
     }
 
     pub fn locals(&self) -> Vec<Arc<LocalBookie>> {

@@ -63,6 +63,20 @@ pub enum NodeError {
         needed: usize,
         cause: Box<Self>,
     },
+    #[error(
+        "{} has changed since the metadata was exported; import a newer export, or give up what \
+         was written since with bookieAcceptOlderMetadata=true",
+        .0.display()
+    )]
+    OlderMetadata(PathBuf),
+    #[error("another bookie is running as {0}; stop it, or give this one another bookieId")]
+    BookieIdTaken(BookieId),
+    #[error(
+        "a cluster node runs one bookie, and {} is another; move it to bookies/0 of a data \
+         directory of its own",
+        .0.display()
+    )]
+    FurtherBookie(PathBuf),
     /// Names the setting at fault.
     #[error("{0}")]
     Setting(String),

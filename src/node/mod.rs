@@ -4,6 +4,7 @@
 //! stores, and serves only once the bookies have replayed. Shutdown runs the other way: each layer
 //! finishes while those below it still work.
 
+mod admission;
 mod bookies;
 mod claims;
 mod cluster;
@@ -68,6 +69,11 @@ impl Standalone {
         data_dir: &Path,
         bookies: Option<usize>,
     ) -> Result<Self, NodeError> {
+        if let Some(setting) = config.cluster_setting() {
+            return Err(NodeError::Setting(format!(
+                "{setting}: standalone keeps its metadata and bookies to itself; use geminga broker"
+            )));
+        }
         let lock = claims::lock(data_dir)?;
         let listeners = Listeners::bind(&config)?;
         let folder = data_dir.join("metadata");
@@ -128,7 +134,8 @@ impl Node {
             metadata, clock, ..
         } = ground;
         let quorum = bookies.quorum;
-        let ledgers = LedgerClient::new(metadata.clone(), bookies.handles(), clock.clone());
+        let ledgers =
+            LedgerClient::standalone(&config, metadata.clone(), bookies.handles(), clock.clone());
         let logs = LogStore::new(config.clone(), quorum, metadata.clone(), ledgers.clone());
         let broker = match Broker::start(config.clone(), metadata, logs, quorum, clock, ports).await
         {

@@ -60,6 +60,7 @@ fn options<'a>(disk: Arc<dyn Disk>, folder: &Path, config: &'a Config) -> Bookie
         id: BookieId("one".into()),
         instance_id: "instance".to_owned(),
         known_to_metadata: false,
+        folder_token: None,
         next_ledger_id: LedgerId(NEXT_LEDGER),
         bookies_in_process: 1,
     }

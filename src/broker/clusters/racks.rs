@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::check_room;
 use crate::{
     broker::{Broker, BrokerError, tenancy::missing},
-    ledger::COOKIES,
+    ledger::RACKS,
 };
 
-const RACKS: &str = "/bookies";
 const MAX_PLACED_BOOKIES: usize = 4096;
 const MAX_NAME_BYTES: usize = 255;
 
@@ -49,7 +48,8 @@ impl Placement {
 impl Broker {
     /// Every bookie that has ever joined, as BookKeeper lists them.
     pub async fn bookie_ids(&self) -> Result<Vec<String>, BrokerError> {
-        Ok(self.0.catalog.children(COOKIES).await?)
+        let ids = self.0.logs.ledgers().bookie_ids().await?;
+        Ok(ids.iter().map(ToString::to_string).collect())
     }
 
     pub async fn racks(&self) -> Result<Racks, BrokerError> {

@@ -9,7 +9,7 @@ pub struct Declaration {
     pub help: &'static [&'static str],
     pub is_live: bool,
     /// As the declaration spells it.
-    type_name: &'static str,
+    pub(super) type_name: &'static str,
 }
 
 impl Declaration {

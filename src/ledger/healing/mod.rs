@@ -1,22 +1,98 @@
 //! Restores the copies that ledgers have lost.
+//!
+//! The elected [`auditor`] marks the ledgers of bookies that are gone, and every node's [`worker`]
+//! takes marks and copies entries to other bookies. Each bookie's [`scrubber`] sees to what that
+//! bookie itself lacks. Copies are always stored before metadata names them.
 
-use std::sync::Arc;
+mod auditor;
+mod decommission;
+mod marks;
+mod mender;
+mod scrubber;
+#[cfg(test)]
+mod tests;
+mod worker;
 
-use super::LedgerClient;
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{Stream, StreamExt, stream};
+use tokio::task::JoinSet;
+
+use self::mender::Mender;
+pub use self::{decommission::Decommission, marks::Marks};
+use super::{LedgerClient, LedgerError, catalog::Stored};
 use crate::{bookie::LocalBookie, config::Config, metadata::SharedStore};
 
-pub struct Healer;
+const METADATA_READS_AT_ONCE: usize = 64;
+
+pub struct Healer(JoinSet<()>);
 
 impl Healer {
     /// `store` is `None` in standalone. `own` are the bookies of this process.
     pub fn start(
-        _config: &Config,
-        _client: LedgerClient,
-        _store: Option<Arc<dyn SharedStore>>,
-        _own: Vec<Arc<LocalBookie>>,
+        config: &Arc<Config>,
+        client: LedgerClient,
+        store: Option<Arc<dyn SharedStore>>,
+        own: Vec<Arc<LocalBookie>>,
     ) -> Self {
-        Self // todo: healing
+        let (mut tasks, mender) = (JoinSet::new(), Arc::new(Mender::new(config, client)));
+        let has_bookie = !own.is_empty();
+        for bookie in own {
+            tasks.spawn(scrubber::run(config.clone(), mender.clone(), bookie));
+        }
+        if let Some(store) = store.filter(|_| config.healing.auto_recovery_enabled && has_bookie) {
+            tasks.spawn(auditor::run(
+                config.clone(),
+                mender.client.clone(),
+                store.clone(),
+            ));
+            tasks.spawn(worker::run(config.clone(), mender, store));
+        }
+        Self(tasks)
     }
 
-    pub async fn stop(self) {}
+    pub async fn stop(mut self) {
+        self.0.shutdown().await;
+    }
+}
+
+/// The metadata of every ledger. One that cannot be decoded is reported and passed over.
+async fn every_ledger(
+    client: &LedgerClient,
+) -> Result<impl Stream<Item = Result<Stored, LedgerError>> + use<>, LedgerError> {
+    let catalog = client.catalog.clone();
+    let read = move |id| {
+        let catalog = catalog.clone();
+        async move {
+            match catalog.read(id).await {
+                Err(LedgerError::NoSuchLedger(_)) => None,
+                Err(LedgerError::Invalid(why)) => {
+                    tracing::error!("{why}");
+                    None
+                }
+                outcome => Some(outcome),
+            }
+        }
+    };
+    Ok(stream::iter(client.list().await?)
+        .map(read)
+        .buffered(METADATA_READS_AT_ONCE)
+        .filter_map(std::future::ready))
+}
+
+fn backoff(config: &Config, failures: u32) -> Duration {
+    Duration::from_millis(u64::from(config.healing.backoff_ms) << failures.min(6))
+}
+
+/// `None` for 0.
+fn interval(seconds: u32) -> Option<Duration> {
+    (seconds > 0).then(|| Duration::from_secs(seconds.into()))
+}
+
+/// Never, for `None`.
+async fn sleep_until(time: Option<tokio::time::Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time).await,
+        None => std::future::pending().await,
+    }
 }

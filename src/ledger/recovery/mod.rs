@@ -6,7 +6,7 @@ mod rules;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{sync::oneshot, time};
+use tokio::time;
 
 use self::rules::{Answer, Ask, Outcome, Recovery, Step};
 use super::{
@@ -48,7 +48,7 @@ pub async fn recover(
             Some(extent) => extent,
             None if outcome.last == EntryId::NONE => Extent::EMPTY,
             None => {
-                let reader = LedgerReader::new(pool.clone(), &stored);
+                let reader = LedgerReader::new(catalog, pool, &stored);
                 reader.extent_at(outcome.last).await?
             }
         };
@@ -73,7 +73,8 @@ pub async fn recover(
 
 async fn find_end(pool: &Pool, stored: &Stored) -> Result<Outcome, LedgerError> {
     let (id, key) = (stored.id, entry::master_key(&stored.metadata.password));
-    let spares = pool.candidates(id, AddKind::Recovery);
+    let spares = pool.spares(id, &stored.metadata, AddKind::Recovery);
+    let spares = spares.into_iter().map(|it| it.id).collect();
     let mut recovery = Recovery::new(id, &stored.metadata, spares);
     loop {
         let requests = match recovery.step()? {
@@ -122,10 +123,7 @@ async fn perform(
                 kind: AddKind::Recovery,
                 entries,
             };
-            let (done, result) = oneshot::channel();
-            pool.add(bookie, request, Box::new(|result| drop(done.send(result))));
-            let dropped = |_| BookieError::Unavailable("it dropped the request".into());
-            result.await.map_err(dropped)?.map(|()| Vec::new())
+            pool.store(bookie, request).await.map(|()| Vec::new())
         }
     }
 }

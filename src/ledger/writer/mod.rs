@@ -64,7 +64,7 @@ impl LedgerWriter {
         let metadata = &stored.metadata;
         let ensemble = metadata.last_segment().ensemble.clone();
         Self {
-            reader: LedgerReader::new(pool.clone(), &stored),
+            reader: LedgerReader::new(&catalog, &pool, &stored),
             key: entry::master_key(&metadata.password),
             replication: Replication::new(stored.id, metadata.quorum, ensemble),
             inbox: Arc::default(),
@@ -223,12 +223,17 @@ impl LedgerWriter {
 
     fn replace(&mut self, mut segment: Segment, failed: Slots) {
         let id = self.id();
-        let mut spares = self.pool.candidates(id, self.kind);
-        spares.retain(|spare| !segment.ensemble.contains(spare) && !self.shunned.contains(spare));
+        let metadata = &self.stored.metadata;
+        let mut spares = self.pool.spares(id, metadata, self.kind);
+        spares.retain(|it| !segment.ensemble.contains(&it.id) && !self.shunned.contains(&it.id));
         if spares.is_empty() {
             return self.settle_ensemble();
         }
-        for (slot, spare) in failed.iter().zip(spares) {
+        for slot in failed.iter() {
+            let spare = self
+                .pool
+                .take_spare(&mut spares, metadata.quorum, &segment.ensemble, slot);
+            let Some(spare) = spare else { break };
             let bookie = &mut segment.ensemble[slot];
             tracing::info!(ledger = %id, from = %segment.first, "{spare} replaces bookie {bookie}");
             self.shunned.push(mem::replace(bookie, spare));

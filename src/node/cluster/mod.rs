@@ -7,7 +7,7 @@ use std::{fs::File, path::Path, sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 use self::storage::Storage;
-use super::{Node, NodeError, claims, claims::Listeners};
+use super::{Node, NodeError, claims, claims::Listeners, quorum};
 use crate::{
     admin,
     bookie::{Bookie, wire::Dialer},
@@ -39,6 +39,11 @@ pub struct ClusterNode {
 
 impl ClusterNode {
     pub async fn start(mut config: Config, data_dir: &Path, role: Role) -> Result<Self, NodeError> {
+        if role != Role::Bookie && config.metadata_store().is_none() {
+            let why = "a broker needs metadataStoreUrl=zk:HOST:PORT; for one process, use geminga standalone";
+            return Err(NodeError::Setting(why.into()));
+        }
+        config.settle_host();
         let lock = (role != Role::Broker).then(|| claims::lock(data_dir));
         let lock = lock.transpose()?;
         let listeners = (role != Role::Bookie).then(|| Listeners::bind(&config));
@@ -77,12 +82,15 @@ impl ClusterNode {
         let (config, clock) = (Arc::new(config), Arc::new(SystemClock));
         let own = Vec::from_iter(self.storage.iter().map(|it| it.bookie.clone()));
         let handles = own.iter().map(|it| it.clone() as Arc<dyn Bookie>).collect();
-        let dialer = Arc::new(Dialer::load(&config).map_err(NodeError::Setting)?);
+        let dialer = Arc::new(Dialer::load(&config)?);
         let ledgers =
             LedgerClient::clustered(&config, &self.stores, handles, dialer, clock.clone());
         let ledgers = ledgers.await?;
         if let Some((ports, listeners)) = listeners {
-            let (quorum, store) = (storage::quorum(&config), self.stores.main.clone());
+            let (quorum, store) = (
+                quorum::choose(&config, usize::MAX)?,
+                self.stores.main.clone(),
+            );
             let transport = Arc::new(Http::load(&config)?);
             let logs = LogStore::new(config.clone(), quorum, store.clone(), ledgers.clone());
             let logs = logs.clustered();
