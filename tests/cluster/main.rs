@@ -1,6 +1,9 @@
 //! Several real processes on a real ZooKeeper.
 
 mod healing;
+#[allow(dead_code)]
+#[path = "../security/keys.rs"]
+mod keys;
 mod ownership;
 mod placement;
 mod registry;

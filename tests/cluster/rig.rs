@@ -11,7 +11,7 @@ use ureq::http::Uri;
 use crate::support::{
     Broker, Response, Setup, full_name, geminga,
     java::{ZooKeeper, free_port},
-    wait_for,
+    wait_for, wait_until,
 };
 
 /// Long enough for a loaded machine, and short enough to wait out.
@@ -49,8 +49,12 @@ impl Cluster {
     }
 
     /// Starts this many nodes at once, each with a broker and a bookie.
-    pub fn start(mut self, count: usize) -> Self {
-        let setups = Vec::from_iter((0..count).map(|_| self.setup(&["broker"])));
+    pub fn start(self, count: usize) -> Self {
+        self.start_as(&["broker"], count)
+    }
+
+    pub fn start_as(mut self, words: &'static [&'static str], count: usize) -> Self {
+        let setups = Vec::from_iter((0..count).map(|_| self.setup(words)));
         let starts = Vec::from_iter(setups.into_iter().map(|it| thread::spawn(|| it.start())));
         self.nodes
             .extend(starts.into_iter().map(|it| it.join().unwrap()));
@@ -78,6 +82,66 @@ impl Cluster {
         let url = format!("metadataStoreUrl=zk:{}", self.root);
         command.args(words).args(["--set", &url]);
         command
+    }
+
+    /// What the command prints.
+    #[track_caller]
+    pub fn run(&self, words: &[&str]) -> String {
+        let run = self.command(words).output().unwrap();
+        assert!(run.status.success(), "{run:?}");
+        String::from_utf8(run.stdout).unwrap()
+    }
+
+    pub fn bookie_id(&self, index: usize) -> String {
+        format!(
+            "127.0.0.1:{}",
+            self.nodes[index].setup.get("bookiePort").unwrap()
+        )
+    }
+
+    /// Those that `geminga bookies list` shows in this state.
+    pub fn bookies(&self, state: &str) -> Vec<String> {
+        let list = self.run(&["bookies", "list"]);
+        let rows = list
+            .lines()
+            .filter_map(|it| it.split_once(&format!("\t{state}\t")));
+        rows.map(|it| it.0.to_owned()).collect()
+    }
+
+    /// Those that have entries, and the open one.
+    fn ledger_stats(&self, topic: &str) -> Vec<Value> {
+        let path = format!(
+            "/admin/v2/{}/internalStats?metadata=true",
+            full_name(topic).replace("://", "/")
+        );
+        let asked = self.nodes.iter().position(Broker::is_broker).unwrap();
+        let stats = wait_for("the topic's ledgers", || {
+            Some(self.http(asked, "GET", &path, "")).filter(|it| it.status == 200)
+        });
+        stats.json()["ledgers"].as_array().unwrap().clone()
+    }
+
+    pub fn ledger_ids(&self, topic: &str) -> Vec<i64> {
+        Vec::from_iter(
+            self.ledger_stats(topic)
+                .iter()
+                .map(|it| it["ledgerId"].as_i64().unwrap()),
+        )
+    }
+
+    /// The metadata of each, as text.
+    pub fn ledgers(&self, topic: &str) -> Vec<String> {
+        Vec::from_iter(
+            self.ledger_stats(topic)
+                .iter()
+                .map(|it| it["metadata"].to_string()),
+        )
+    }
+
+    pub fn wait_until_no_ledger_names(&self, topic: &str, bookie: &str) {
+        wait_until(&format!("{bookie} to be replaced"), || {
+            self.ledgers(topic).iter().all(|it| !it.contains(bookie))
+        });
     }
 
     /// Asks one node, and follows its redirects.

@@ -17,7 +17,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub type Socket = Box<dyn Duplex>;
 
 pub fn limit(config: &Config) -> usize {
-    USUAL_LIMIT.max(config.network.max_message_size as usize + (1 << 20))
+    USUAL_LIMIT.max(config.messaging.max_message_size as usize + (1 << 20))
 }
 
 pub fn invalid(why: impl ToString) -> io::Error {

@@ -48,7 +48,7 @@ impl Placement {
 impl Broker {
     /// Every bookie that has ever joined, as BookKeeper lists them.
     pub async fn bookie_ids(&self) -> Result<Vec<String>, BrokerError> {
-        let ids = self.0.logs.ledgers().bookie_ids().await?;
+        let ids = self.logs().ledgers().bookie_ids().await?;
         Ok(ids.iter().map(ToString::to_string).collect())
     }
 

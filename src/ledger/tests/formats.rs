@@ -118,17 +118,17 @@ async fn registry_keeps_one_instance_id_and_cookies() {
     let bookie = BookieId("b1".into());
     assert_eq!(registry.bookies().await.unwrap(), []);
     let dir = Path::new("/d\"");
-    registry.register(&bookie, dir).await.unwrap();
+    registry.register(&bookie, dir, 7).await.unwrap();
     assert_eq!(registry.bookies().await.unwrap(), [bookie]);
     let cookie = cluster.metadata.get("/ledgers/cookies/b1").await.unwrap();
     let expected = format!(
         "5\nbookieHost: \"b1\"\njournalDir: \"/d\\\"\"\nledgerDirs: \"1\\t/d\\\"\"\n\
-         instanceId: \"{instance}\"\n"
+         instanceId: \"{instance}\"\n# geminga 1 folder 7\n"
     );
     assert_eq!(cookie.unwrap().data, expected);
     assert!(
         registry
-            .register(&BookieId("a/b".into()), dir)
+            .register(&BookieId("a/b".into()), dir, 7)
             .await
             .is_err()
     );
@@ -148,7 +148,8 @@ async fn registry_keeps_one_instance_id_and_cookies() {
 async fn census_lists_only_what_is_certainly_deleted() {
     let cluster = FakeCluster::new(1);
     let (client, registry) = (cluster.client(), Registry::new(cluster.metadata.clone()));
-    let census = registry.census(&registry.ensure_instance_id().await.unwrap());
+    let bookie = cluster.bookies[0].id();
+    let census = registry.census(bookie, &registry.ensure_instance_id().await.unwrap());
     let gone = client.create(spec(1, 1, 1)).await.unwrap().id();
     let kept = client.create(spec(1, 1, 1)).await.unwrap().id();
     client.delete(gone).await.unwrap();
@@ -156,7 +157,13 @@ async fn census_lists_only_what_is_certainly_deleted() {
 
     cluster.metadata.fail_next_read("L0001");
     assert_eq!(census.deleted_among(vec![gone, kept]).await, []);
-    assert_eq!(registry.census("other").deleted_among(vec![gone]).await, []);
+    assert_eq!(
+        registry
+            .census(bookie, "other")
+            .deleted_among(vec![gone])
+            .await,
+        []
+    );
     let deleted = cluster.metadata.delete("/ledgers/INSTANCEID", Expect::Any);
     deleted.await.unwrap();
     assert_eq!(census.deleted_among(vec![gone]).await, []);

@@ -15,7 +15,7 @@ use crate::{
     clock::SystemClock,
     cluster::{Joining, transport::Http},
     config::Config,
-    ledger::{Healer, LedgerClient},
+    ledger::{Healer, LedgerClient, Registry},
     managed_ledger::LogStore,
     metadata::{self, Stores},
 };
@@ -83,6 +83,9 @@ impl ClusterNode {
         let own = Vec::from_iter(self.storage.iter().map(|it| it.bookie.clone()));
         let handles = own.iter().map(|it| it.clone() as Arc<dyn Bookie>).collect();
         let dialer = Arc::new(Dialer::load(&config)?);
+        Registry::new(self.stores.ledgers.clone())
+            .lay_out_cluster()
+            .await?;
         let ledgers =
             LedgerClient::clustered(&config, &self.stores, handles, dialer, clock.clone());
         let ledgers = ledgers.await?;
