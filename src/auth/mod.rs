@@ -6,6 +6,7 @@ mod crypt;
 mod entrance;
 pub mod jwt;
 mod material;
+mod login;
 mod openid;
 pub mod signing;
 mod tls;
@@ -14,7 +15,7 @@ mod token;
 use std::sync::Arc;
 
 use self::{basic::Passwords, jwt::Jwt, openid::OpenId, token::Tokens};
-pub use self::{
+pub use self::{login::Credentials,
     entrance::{Arrival, Entrance, Entrances, Origin, Stream},
     tls::Tls,
 };

@@ -1,9 +1,10 @@
-//! Where clients are told to find this broker.
+//! Where clients are told to find a broker.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::{collections::BTreeMap, net::{IpAddr, Ipv6Addr}};
 
-use super::{Broker, BrokerError};
+use super::{Broker, BrokerError, serving::Owner};
 use crate::{
+    cluster::{Member, Urls},
     config::{Config, Scheme},
     names::TopicName,
 };
@@ -15,57 +16,41 @@ pub struct Ports {
     pub web: u16,
 }
 
-/// Where a topic is served. A URL is empty if its scheme is not.
+/// Where a topic is served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lookup {
-    pub broker_url: String,
-    pub broker_url_tls: String,
-    pub http_url: String,
-    pub http_url_tls: String,
+    pub urls: Urls,
     /// The client should keep to the address that it came by, as behind a remapped container port.
     pub through_service_url: bool,
 }
 
-impl Lookup {
-    fn set(&mut self, scheme: Scheme, host: &str, port: u16) {
-        let url = match scheme {
-            Scheme::Pulsar => &mut self.broker_url,
-            Scheme::PulsarTls => &mut self.broker_url_tls,
-            Scheme::Http => &mut self.http_url,
-            Scheme::Https => &mut self.http_url_tls,
-        };
-        *url = match host.parse::<Ipv6Addr>() {
-            Ok(_) => format!("{}://[{host}]:{port}", scheme.as_str()),
-            Err(_) => format!("{}://{host}:{port}", scheme.as_str()),
-        };
-        if !scheme.is_web() {
-            self.through_service_url = host.eq_ignore_ascii_case("localhost")
-                || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        }
-    }
+fn set(urls: &mut Urls, scheme: Scheme, host: &str, port: u16) {
+    let url = match scheme {
+        Scheme::Pulsar => &mut urls.broker_url,
+        Scheme::PulsarTls => &mut urls.broker_url_tls,
+        Scheme::Http => &mut urls.http_url,
+        Scheme::Https => &mut urls.http_url_tls,
+    };
+    *url = match host.parse::<Ipv6Addr>() {
+        Ok(_) => format!("{}://[{host}]:{port}", scheme.as_str()),
+        Err(_) => format!("{}://{host}:{port}", scheme.as_str()),
+    };
+}
 
-    /// False if there is no such listener.
-    fn set_listener(&mut self, config: &Config, name: &str) -> bool {
-        let mut found = false;
-        for one in (config.network.advertised_listeners.iter()).filter(|it| it.name == name) {
-            self.set(one.scheme, &one.host.0, one.port);
-            found = true;
-        }
-        found
-    }
+fn is_loopback(url: &str) -> bool {
+    let host = url.split_once("://").and_then(|it| it.1.rsplit_once(':')).map_or("", |it| it.0);
+    host.eq_ignore_ascii_case("localhost") || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 impl Broker {
     /// Where this broker is found by default.
-    pub fn address(&self) -> &Lookup {
-        &self.0.address
+    pub fn address(&self) -> &Urls {
+        &self.0.member.urls
     }
 
     /// `host:port` of the admin API, by which Pulsar names a broker.
     pub fn id(&self) -> &str {
-        let own = &self.0.address;
-        let plain = own.http_url.strip_prefix("http://");
-        plain.unwrap_or_else(|| own.http_url_tls.trim_start_matches("https://"))
+        &self.0.member.id
     }
 
     pub async fn lookup(
@@ -90,27 +75,28 @@ impl Broker {
         topic: &TopicName,
         listener: Option<&str>,
     ) -> Result<Lookup, BrokerError> {
-        let (config, mut found) = (self.config(), self.0.address.clone());
-        let listener = listener.filter(|name| !name.is_empty());
-        if let Some(name) = listener.filter(|&name| Some(name) != config.internal_listener()) {
-            // The internal addresses are of no use to a client that has asked for others.
-            (found.broker_url, found.broker_url_tls) = Default::default();
-            if !found.set_listener(&config, name) {
-                let name: String = name.chars().take(200).collect();
-                let reason = format!("advertisedListeners has no listener {name:?}");
-                return Err(BrokerError::Invalid(reason));
-            }
-        }
         self.check_running()?;
         self.check_namespace(topic.namespace()).await?;
-        Ok(found)
+        let owner = self.owner_of(topic).await?;
+        let owner = match &owner {
+            Owner::Here => &self.0.member,
+            Owner::There(other) => other,
+        };
+        let urls = match listener.filter(|name| !name.is_empty()) {
+            None => &owner.urls,
+            Some(name) => owner.listeners.get(name).ok_or_else(|| {
+                let name: String = name.chars().take(200).collect();
+                BrokerError::Invalid(format!("advertisedListeners has no listener {name:?}"))
+            })?,
+        };
+        Ok(Lookup { urls: urls.clone(), through_service_url: !self.is_clustered() && is_loopback(urls.binary()) })
     }
 }
 
-/// The internal listener's addresses, and `advertisedAddress` for the schemes that it lacks.
-pub(super) fn advertised(config: &Config, ports: Ports) -> Lookup {
-    let host = config.advertised_host();
-    let mut own = Lookup::default();
+/// By default it is found at the internal listener's addresses, and at `advertisedAddress` for the
+/// schemes that this lacks.
+pub(super) fn advertised(config: &Config, ports: Ports) -> Member {
+    let (host, mut urls) = (config.advertised_host().trim_matches(['[', ']']), Urls::default());
     for scheme in Scheme::ALL {
         let port = config.port(scheme).map(|port| match scheme {
             Scheme::Pulsar => ports.broker,
@@ -118,11 +104,24 @@ pub(super) fn advertised(config: &Config, ports: Ports) -> Lookup {
             Scheme::PulsarTls | Scheme::Https => port,
         });
         if let Some(port) = port {
-            own.set(scheme, host.trim_matches(['[', ']']), port);
+            set(&mut urls, scheme, host, port);
         }
     }
-    if let Some(name) = config.internal_listener() {
-        own.set_listener(config, name);
+    let (internal, others): (Vec<_>, Vec<_>) = (config.network.advertised_listeners.iter()).partition(|it| Some(&*it.name) == config.internal_listener());
+    for one in internal {
+        set(&mut urls, one.scheme, &one.host.0, one.port);
     }
-    own
+    let mut listeners = BTreeMap::from_iter(config.internal_listener().map(|it| (it.to_owned(), urls.clone())));
+    for one in others {
+        // The internal addresses are of no use to a client that has asked for others.
+        let web_only = || Urls { broker_url: String::new(), broker_url_tls: String::new(), ..urls.clone() };
+        set(listeners.entry(one.name.clone()).or_insert_with(web_only), one.scheme, &one.host.0, one.port);
+    }
+    Member {
+        id: urls.web(false).split_once("://").map_or("", |it| it.1).to_owned(),
+        machine: rustix::system::uname().nodename().to_string_lossy().into(),
+        is_leaving: false,
+        urls,
+        listeners,
+    }
 }

@@ -5,11 +5,12 @@ use futures_util::future::try_join3;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BrokerError, Cluster, Lookup, NamespaceSpec, Tenant,
+    BrokerError, Cluster, NamespaceSpec, Tenant,
     catalog::{self, Catalog, FORMAT, SETUP},
 };
 use crate::{
-    metadata::Expect,
+    cluster::Urls,
+    metadata::{Expect, MetadataError},
     names::{NamespaceName, check_entity_name},
 };
 
@@ -27,11 +28,25 @@ struct Setup {
     service_url_tls: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     broker_service_url_tls: String,
+    /// The URLs of a cluster are its first broker's, until an operator gives others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_clustered: bool,
 }
 
-pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Lookup) -> Result<(), BrokerError> {
+/// Several brokers may do this at once.
+pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Urls, is_clustered: bool) -> Result<(), BrokerError> {
+    loop {
+        match try_prepare(catalog, cluster, own, is_clustered).await {
+            Err(BrokerError::Metadata(MetadataError::Conflict(_))) if is_clustered => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn try_prepare(catalog: &Catalog, cluster: &str, own: &Urls, is_clustered: bool) -> Result<(), BrokerError> {
     check_entity_name("cluster", cluster)?;
     let setup = Setup {
+        is_clustered,
         format: FORMAT,
         cluster: cluster.to_owned(),
         service_url: own.http_url.clone(),
@@ -44,17 +59,18 @@ pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Lookup) -> Result<(
         Some((last, _)) if last.cluster != cluster => {
             return Err(BrokerError::Invalid(format!(
                 "clusterName is {cluster}, but the data belongs to cluster {0}: set \
-                 clusterName={0} or use another data directory",
+                 clusterName={0} or use other data",
                 last.cluster
             )));
         }
+        Some((last, _)) if last.is_clustered && is_clustered => return Ok(()),
         Some((_, version)) => {
-            advertise(catalog, &setup).await?;
+            advertise(catalog, &setup, true).await?;
             Expect::Version(version)
         }
         None => {
             try_join3(
-                advertise(catalog, &setup),
+                advertise(catalog, &setup, !is_clustered),
                 create_defaults(catalog, cluster, "public", "default"),
                 create_defaults(catalog, cluster, "pulsar", "system"),
             )
@@ -66,9 +82,10 @@ pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Lookup) -> Result<(
     Ok(())
 }
 
-async fn advertise(catalog: &Catalog, setup: &Setup) -> Result<(), BrokerError> {
+async fn advertise(catalog: &Catalog, setup: &Setup, overwrites: bool) -> Result<(), BrokerError> {
     let path = catalog::cluster_path(&setup.cluster);
     let (mut cluster, expect) = match catalog.read::<Cluster>(&path).await? {
+        Some(_) if !overwrites => return Ok(()),
         Some((cluster, version)) => (cluster, Expect::Version(version)),
         None => (Cluster::new(), Expect::Absent),
     };

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Broker, BrokerError,
-    lifecycle::{for_all, no_subscription},
+    lifecycle::no_subscription,
+    peers::topics::{Expire, Reset, Subscriptions},
     operations::check_persistent,
     topic::{SeekTarget, Topic, cursors::Place},
 };
@@ -16,7 +17,6 @@ use crate::names::{SubscriptionName, TopicName};
 /// A plain topic or a partition, with its subscriptions.
 pub struct Part {
     pub name: TopicName,
-    pub topic: Topic,
     pub subscriptions: BTreeSet<SubscriptionName>,
 }
 
@@ -29,17 +29,8 @@ impl Broker {
     /// Loads a persistent topic, or each of its partitions. `what` names the purpose.
     pub async fn parts(&self, name: &TopicName, what: &str) -> Result<Vec<Part>, BrokerError> {
         check_persistent(name, what)?;
-        let load = |name| async move {
-            let topic = self.topic(&name, false).await?;
-            let subscriptions = topic.subscription_names().await?;
-            Ok(Part {
-                name,
-                topic,
-                subscriptions,
-            })
-        };
-        let logs = self.kind(name).await?.logs(name)?;
-        for_all(logs, load).await.into_iter().collect()
+        let each = self.ask_each(name, |log| Subscriptions { log }).await?.into_iter();
+        Ok(each.map(|(name, subscriptions)| Part { name, subscriptions }).collect())
     }
 
     /// The parts that have the subscription. Fails if none has.
@@ -89,13 +80,9 @@ impl Broker {
         time_ms: u64,
     ) -> Result<(), BrokerError> {
         let parts = (self.parts_with(name, &subscription, "resetting a cursor")).await?;
-        self.detach(|_| async move {
-            let reset = |part: Part| {
-                let (subscription, target) =
-                    (subscription.clone(), SeekTarget::PublishTime(time_ms));
-                async move { part.topic.reset(subscription, target).await }
-            };
-            for_all(parts, reset).await.into_iter().collect()
+        self.detach(|broker| async move {
+            let reset = |log| Reset { log, subscription: subscription.clone(), time_ms };
+            broker.ask_owners(parts.into_iter().map(|it| it.name).collect(), reset).await.map(drop)
         })
         .await
     }
@@ -103,10 +90,11 @@ impl Broker {
     /// Expires what has been stored for `seconds` or longer, on each part's `subscriptions`.
     pub async fn expire_older(&self, parts: Vec<Part>, seconds: u32) -> Result<(), BrokerError> {
         let time_ms = (self.clock().now_ms()).saturating_sub(u64::from(seconds) * 1000);
-        let expire = move |part: Part| async move {
-            (part.topic.expire_until(&part.subscriptions, time_ms)).await
-        };
-        self.detach(|_| async move { for_all(parts, expire).await.into_iter().collect() })
-            .await
+        let parts = BTreeMap::from_iter(parts.into_iter().map(|it| (it.name, it.subscriptions)));
+        self.detach(|broker| async move {
+            let expire = |log| Expire { subscriptions: parts[&log].clone(), log, time_ms };
+            broker.ask_owners(parts.keys().cloned().collect(), expire).await.map(drop)
+        })
+        .await
     }
 }

@@ -6,9 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Broker, BrokerError, TopicKind,
+    Broker, BrokerError,
     catalog::{Catalog, FORMAT, INTENTS, damaged, intent_path, partitioned_path},
     lifecycle::for_all,
+    locks::{Exclusive, Scope},
+    peers::topics::Step,
+    registry::whole_topic,
+    serving::Tenure,
 };
 use crate::{
     metadata::{Expect, MetadataError},
@@ -87,20 +91,18 @@ fn is_refusal(error: &BrokerError) -> bool {
     )
 }
 
-/// The intents that an earlier run left.
+/// The topic that a child of `INTENTS` is about.
+pub fn topic_of(child: &str) -> Option<TopicName> {
+    let name = form_decode(child)?;
+    let scheme = if name.contains("://") { "" } else { "persistent://" };
+    TopicName::parse(&format!("{scheme}{name}")).ok()
+}
+
+/// The intents that an earlier run left, or that other brokers are carrying out.
 pub async fn unfinished(catalog: &Catalog) -> Result<HashMap<TopicName, Intent>, BrokerError> {
     let mut intents = HashMap::new();
     for child in catalog.children(INTENTS).await? {
-        let topic = form_decode(&child)
-            .and_then(|name| {
-                let scheme = if name.contains("://") {
-                    ""
-                } else {
-                    "persistent://"
-                };
-                TopicName::parse(&format!("{scheme}{name}")).ok()
-            })
-            .ok_or_else(|| damaged(INTENTS, format!("{child} names no topic")))?;
+        let topic = topic_of(&child).ok_or_else(|| damaged(INTENTS, format!("{child} names no topic")))?;
         if let Some((intent, _)) = catalog.read_own(&intent_path(&topic)).await? {
             intents.insert(topic, intent);
         }
@@ -154,6 +156,16 @@ impl Broker {
         done
     }
 
+    /// Learns what other brokers have committed or finished. Standalone has nothing to learn.
+    pub(super) async fn reread_intent(&self, topic: &TopicName) -> Result<Option<Intent>, BrokerError> {
+        if !self.is_clustered() {
+            return Ok(None);
+        }
+        let intent = self.0.catalog.read_own::<Intent>(&intent_path(topic)).await?.map(|it| it.0);
+        self.note(topic, intent.clone());
+        Ok(intent)
+    }
+
     fn note(&self, topic: &TopicName, intent: Option<Intent>) {
         let intents = &mut self.0.topics.lock().intents;
         match intent {
@@ -181,7 +193,8 @@ impl Broker {
         self.announce(topic);
         counted?;
         let step = |log| async move {
-            let outcome = self.apply(action, &log).await;
+            let step = Step { log: TopicName::clone(&log), action: action.clone() };
+            let outcome = self.ask_owner(&log, step).await;
             outcome.err().map(|error| (log, error))
         };
         let failures = for_all(intent.logs(topic)?, step).await;
@@ -221,7 +234,13 @@ impl Broker {
         Ok(())
     }
 
-    async fn apply(&self, action: &Action, log: &TopicName) -> Result<(), BrokerError> {
+    /// One step, on the log's owner.
+    pub(super) async fn apply(&self, action: &Action, log: &TopicName) -> Result<(), BrokerError> {
+        let deletes = matches!(action, Action::DeleteTopic | Action::DeleteUnusedTopic | Action::DeletePartition);
+        let _closed = match deletes && self.is_clustered() {
+            true => Some(self.close_for_deletion(log).await?),
+            false => None,
+        };
         let outcome = match action {
             Action::DeleteTopic | Action::DeleteUnusedTopic if !log.is_persistent() => {
                 return self.delete_non_persistent(log).await;
@@ -241,12 +260,12 @@ impl Broker {
             } => {
                 let name = SubscriptionName::parse(subscription)?;
                 let start = Position::new(*ledger_id, *entry_id);
-                let topic = self.load(log, &TopicKind::Partition).await?;
+                let topic = self.reach(log).await?;
                 (topic.create_subscription(name, start, properties.clone())).await
             }
             Action::DeleteSubscription { subscription } => {
                 let name = SubscriptionName::parse(subscription)?;
-                let topic = self.load(log, &TopicKind::Partition).await?;
+                let topic = self.reach(log).await?;
                 topic.delete_subscription(name, true).await
             }
             Action::SetSubscriptionProperties {
@@ -254,14 +273,14 @@ impl Broker {
                 properties,
             } => {
                 let name = SubscriptionName::parse(subscription)?;
-                let topic = self.load(log, &TopicKind::Partition).await?;
+                let topic = self.reach(log).await?;
                 (topic.set_subscription_properties(name, properties.clone())).await
             }
             Action::AddPartitions { subscriptions, .. } => {
                 return self.furnish_partition(log, subscriptions).await;
             }
             Action::Terminate => {
-                let topic = self.load(log, &TopicKind::Partition).await?;
+                let topic = self.reach(log).await?;
                 topic.terminate().await.map(drop)
             }
         };
@@ -269,5 +288,17 @@ impl Broker {
             Err(BrokerError::AlreadyExists(_) | BrokerError::NoSubscription(_)) => Ok(()),
             outcome => outcome,
         }
+    }
+
+    /// The locks of the broker that deletes do not keep this one from loading the log.
+    async fn close_for_deletion(&self, log: &TopicName) -> Result<(Exclusive, Tenure), BrokerError> {
+        let held = (self.0.locks.exclusive(Scope::Log(log.clone())).await, self.tenure(log)?);
+        // A call can arrive after its caller has given up, and the name has been taken again.
+        if !self.reread_intent(&whole_topic(log)).await?.is_some_and(|it| it.deletes_topic() || matches!(it.action, Action::DeletePartition)) {
+            return Err(BrokerError::Invalid(format!("topic {log} is not being deleted")));
+        }
+        self.unload_here(log, true).await?;
+        self.0.policies.agenda().forget(&whole_topic(log));
+        Ok(held)
     }
 }

@@ -18,6 +18,10 @@ pub enum Scope {
     Census(NamespaceName),
     /// The right to open one log.
     Log(TopicName),
+    /// The right to change which of a namespace's bundles this broker holds.
+    Bundles(NamespaceName),
+    /// The right to act on one node of the metadata store.
+    Node(String),
 }
 
 #[derive(Default)]
@@ -61,6 +65,16 @@ impl Locks {
             _ => None,
         });
         topics.collect()
+    }
+
+    /// The logs that are being opened, or worked on while closed.
+    pub fn busy_logs(&self) -> Vec<TopicName> {
+        let table = self.0.lock();
+        let logs = table.keys().filter_map(|scope| match scope {
+            Scope::Log(name) => Some(name.clone()),
+            _ => None,
+        });
+        logs.collect()
     }
 
     fn queue(&self, scope: Scope) -> (Arc<RwLock<()>>, Ticket) {

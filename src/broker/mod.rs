@@ -14,6 +14,7 @@ pub mod clusters;
 mod compaction;
 pub mod cursors;
 mod error;
+mod following;
 mod health;
 mod intent;
 pub mod isolation;
@@ -23,7 +24,6 @@ pub mod link;
 mod listing;
 mod locks;
 mod meter;
-mod moves;
 mod operations;
 mod pattern;
 pub mod peers;
@@ -49,7 +49,7 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
-use futures_util::future::{join, join_all, join3};
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, RwLock, watch},
@@ -69,7 +69,7 @@ pub use tenancy::{BookieAffinity, LocalPolicies, NamespaceSpec, PolicyOwner};
 pub use txn::CoordinatorStats;
 
 use crate::{
-    clock::Clock, cluster::Joining, config::Config, ledger::Quorum, managed_ledger::LogStore,
+    clock::Clock, cluster::{Joining, Member}, config::Config, ledger::Quorum, managed_ledger::LogStore,
     metadata::MetadataStore,
 };
 use catalog::Catalog;
@@ -80,13 +80,14 @@ pub struct Broker(Arc<Shared>);
 
 struct Shared {
     context: TopicContext,
-    joining: Option<Joining>,
-    cluster_locks: cluster_locks::ClusterLocks,
+    /// `None` in standalone.
+    seat: Option<serving::Seat>,
+    follower: following::Follower,
     settings: settings::Settings,
     access: access::AccessState,
     quorum: Quorum,
     catalog: Catalog,
-    address: Lookup,
+    member: Member,
     locks: locks::Locks,
     policies: policies::PolicyState,
     schemas: schema::SchemaState,
@@ -97,7 +98,7 @@ struct Shared {
     probe: Mutex<Option<health::Probe>>,
     /// True once the ledgers of earlier runs are listed. Until then no ledger may be created.
     ledgers_listed: watch::Sender<bool>,
-    sweeper: OnceLock<AbortHandle>,
+    chores: OnceLock<Vec<AbortHandle>>,
     /// Wakes the sweeper when a change could not be finished.
     unsettled: Notify,
     stopping: AtomicBool,
@@ -143,13 +144,19 @@ impl Broker {
         clock: Arc<dyn Clock>,
         ports: Ports,
     ) -> Result<Self, BrokerError> {
-        let address = address::advertised(&config, ports);
+        let member = address::advertised(&config, ports);
         let catalog = Catalog::new(metadata);
-        let prepared = bootstrap::prepare(&catalog, &config.network.cluster_name, &address);
+        let prepared = bootstrap::prepare(&catalog, &config.network.cluster_name, &member.urls, joining.is_some());
         let (prepared, run) = join(prepared, catalog.next_run()).await;
         prepared?;
+        // From before anything is read, so that no change falls in between.
+        let changes = following::watch(joining.as_ref()).await?;
         let topics = registry::Topics::new(intent::unfinished(&catalog).await?);
         let settings = settings::Settings::load(config, &catalog).await?;
+        let seat = match joining {
+            Some(joining) => Some(serving::Seat::take(&settings.current(), joining, member.clone()).await?),
+            None => None,
+        };
         let broker = Self(Arc::new(Shared {
             context: TopicContext {
                 config: settings.current(),
@@ -158,13 +165,13 @@ impl Broker {
                 admissions: Arc::default(),
                 budgets: Arc::new(isolation::Budgets::load(&catalog).await?),
             },
-            joining,
-            cluster_locks: Default::default(),
+            seat,
+            follower: Default::default(),
             settings,
             access: Default::default(),
             quorum,
             catalog,
-            address,
+            member,
             locks: locks::Locks::default(),
             policies: Default::default(),
             schemas: Default::default(),
@@ -173,31 +180,33 @@ impl Broker {
             topics: Mutex::new(topics),
             probe: Mutex::default(),
             ledgers_listed: watch::Sender::new(false),
-            sweeper: OnceLock::new(),
+            chores: OnceLock::new(),
             unsettled: Notify::new(),
             stopping: AtomicBool::new(false),
             changes: Arc::default(),
             run: run?,
             producers_named: AtomicU64::new(0),
         }));
-        let chores = futures_util::future::join4(
-            broker.clone().follow_changes(),
-            broker.clone().run_sweeper(),
-            broker.clone().drop_unused(),
-            broker.clone().watch_tenant_storage(),
-        );
-        (broker.0.sweeper).get_or_init(|| tokio::spawn(chores).abort_handle());
+        let chores = [
+            tokio::spawn(broker.clone().keep_seat()),
+            tokio::spawn(broker.clone().follow_changes(changes)),
+            tokio::spawn(broker.clone().run_sweeper()),
+            tokio::spawn(broker.clone().drop_unused()),
+            tokio::spawn(broker.clone().watch_tenant_storage()),
+            tokio::spawn(broker.clone().share_budgets()),
+            tokio::spawn(broker.clone().look_for_stray_transactions()),
+        ];
+        (broker.0.chores).get_or_init(|| chores.iter().map(|it| it.abort_handle()).collect());
         broker.start_coordinator().await?;
         Ok(broker)
     }
 
-    /// Refuses new loads and changes, waits for those under way, and closes every topic. An error
+    /// Hands its bundles over, refuses new loads and changes, waits for those under way, and closes every topic. An error
     /// means that some topic could not store its state.
     pub async fn shutdown(&self) -> Result<(), BrokerError> {
+        self.leave_cluster().await;
         self.0.stopping.store(true, Ordering::SeqCst);
-        if let Some(sweeper) = self.0.sweeper.get() {
-            sweeper.abort();
-        }
+        self.0.chores.get().into_iter().flatten().for_each(AbortHandle::abort);
         self.0.ledgers_listed.send_replace(true);
         // A stuck change must not keep the other topics from storing their acknowledgements. The
         // second round is for the loads that were under way.

@@ -183,7 +183,7 @@ impl Broker {
         // What the value names must still exist when it is written.
         let _turn = match policy.refers {
             Refers::Nothing => None,
-            Refers::Clusters | Refers::ResourceGroup => Some(self.0.tenancy.lock().await),
+            Refers::Clusters | Refers::ResourceGroup => Some(self.tenancy_turn().await?),
         };
         if let Some(value) = &value {
             self.check_references(name, policy, value).await?;

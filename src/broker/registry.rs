@@ -13,11 +13,13 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     Broker, BrokerError, MAX_PARTITIONS, Partitioned,
     catalog::{self, partitioned_path},
+    cluster_locks::{ClusterLock, LockName},
     intent::Intent,
-    lifecycle::for_all,
+    peers::{Call, topics::{Stats, Unload}},
+    serving::moving,
     listing::Channels,
     locks::{self, Scope},
-    stats::TopicStats,
+    stats::{StatsOptions, TopicStats},
     topic::Topic,
     transient::Transient,
 };
@@ -164,6 +166,10 @@ impl Broker {
         if let Some(topic) = open {
             return Ok(topic);
         }
+        if self.is_clustered() {
+            self.check_namespace(name.namespace()).await?;
+            self.require_owner(name).await?;
+        }
         let name = name.clone();
         self.detach(|broker| async move {
             {
@@ -193,22 +199,19 @@ impl Broker {
         &self,
         name: &TopicName,
     ) -> Result<(TopicKind, Vec<(TopicName, TopicStats)>), BrokerError> {
-        self.ask_each(name, |topic| async move { topic.stats().await })
-            .await
+        let (kind, options) = (self.kind(name).await?, StatsOptions::default());
+        let each = self.ask_owners(kind.logs(name)?, |log| Stats { log, options }).await?;
+        Ok((kind, each))
     }
 
-    /// Asks each partition in order, or the topic itself, even if one refuses. Loads them.
-    pub async fn ask_each<T, F: Future<Output = Result<T, BrokerError>>>(
-        &self,
-        name: &TopicName,
-        ask: fn(Topic) -> F,
-    ) -> Result<(TopicKind, Vec<(TopicName, T)>), BrokerError> {
-        let kind = self.kind(name).await?;
-        let answers = for_all(kind.logs(name)?, |log| async move {
-            let answer = ask(self.topic(&log, false).await?).await?;
-            Ok::<_, BrokerError>((log, answer))
-        });
-        Ok((kind, answers.await.into_iter().collect::<Result<_, _>>()?))
+    /// Of a plain topic or a partition, wherever it is served. Loads it.
+    pub async fn stats_of(&self, log: &TopicName, options: StatsOptions) -> Result<TopicStats, BrokerError> {
+        self.ask_owner(log, Stats { log: log.clone(), options }).await
+    }
+
+    /// Asks each partition in order, or the topic itself, even if one refuses.
+    pub(crate) async fn ask_each<C: Call>(&self, name: &TopicName, call: impl Fn(TopicName) -> C + Sync) -> Result<Vec<(TopicName, C::Reply)>, BrokerError> {
+        self.ask_owners(self.kind(name).await?.logs(name)?, call).await
     }
 
     pub async fn kind(&self, name: &TopicName) -> Result<TopicKind, BrokerError> {
@@ -249,11 +252,12 @@ impl Broker {
         Ok(())
     }
 
-    /// Keeps a name from being created or deleted. No unfinished change blocks it on return.
+    /// Keeps this broker from creating or deleting a name. No unfinished change blocks it on return.
     pub(super) async fn share(&self, name: &TopicName) -> Result<Hold<locks::Shared>, BrokerError> {
         loop {
             let namespace = self.enter(name.namespace()).await?;
             let topic = self.0.locks.shared(Scope::Topic(whole_topic(name))).await;
+            self.reread_intent(&whole_topic(name)).await?;
             if !self.0.topics.lock().is_blocked(name) {
                 return Ok((namespace, topic));
             }
@@ -266,7 +270,7 @@ impl Broker {
     pub(super) async fn own(
         &self,
         name: &TopicName,
-    ) -> Result<Hold<locks::Exclusive>, BrokerError> {
+    ) -> Result<Hold<(ClusterLock, locks::Exclusive)>, BrokerError> {
         let hold = self.own_unsettled(name).await?;
         if self.0.topics.lock().is_blocked(name)
             && let Err(error) = self.roll_forward(&whole_topic(name)).await
@@ -280,10 +284,13 @@ impl Broker {
     pub(super) async fn own_unsettled(
         &self,
         name: &TopicName,
-    ) -> Result<Hold<locks::Exclusive>, BrokerError> {
+    ) -> Result<Hold<(ClusterLock, locks::Exclusive)>, BrokerError> {
         let namespace = self.enter(name.namespace()).await?;
-        let scope = Scope::Topic(whole_topic(name));
-        Ok((namespace, self.0.locks.exclusive(scope).await))
+        let whole = whole_topic(name);
+        let here = self.0.locks.exclusive(Scope::Topic(whole.clone())).await;
+        let everywhere = self.cluster_lock(LockName::Topic(&whole)).await?;
+        self.reread_intent(&whole).await?;
+        Ok((namespace, (everywhere, here)))
     }
 
     async fn enter(&self, namespace: &NamespaceName) -> Result<locks::Shared, BrokerError> {
@@ -326,11 +333,26 @@ impl Broker {
     }
 
     /// The caller holds the topic.
-    pub(super) async fn load(
-        &self,
-        name: &TopicName,
-        kind: &TopicKind,
-    ) -> Result<Topic, BrokerError> {
+    pub(super) async fn load(&self, name: &TopicName, kind: &TopicKind) -> Result<Topic, BrokerError> {
+        self.load_past(name, kind, false).await
+    }
+
+    /// Loads a log for whoever owns its topic, and may be in the middle of changing it.
+    pub(super) async fn reach(&self, log: &TopicName) -> Result<Topic, BrokerError> {
+        self.load_past(log, &TopicKind::Partition, true).await
+    }
+
+    /// Another broker's change is held up by no lock here but the log's. So under that lock the
+    /// topic is looked at again: a deletion either shows now, or comes to unload it afterwards.
+    async fn check_unchanged(&self, log: &TopicName, is_changing: bool) -> Result<(), BrokerError> {
+        let intent = self.reread_intent(&whole_topic(log)).await?;
+        if intent.is_some_and(|it| it.deletes_topic() || (it.blocks(log) && !is_changing)) {
+            return Err(BrokerError::Unavailable(format!("topic {log} is being changed")));
+        }
+        self.find(log).await?.map(drop).ok_or_else(|| missing(log))
+    }
+
+    async fn load_past(&self, name: &TopicName, kind: &TopicKind, is_changing: bool) -> Result<Topic, BrokerError> {
         if let TopicKind::Partitioned(topic) = kind {
             return Err(BrokerError::NotAllowed(format!(
                 "topic {name} has {} partitions, and only those can be opened",
@@ -343,6 +365,11 @@ impl Broker {
             return Ok(topic);
         }
         self.storage_open().await?;
+        let _tenure = self.tenure(name)?;
+        if self.is_clustered() {
+            self.check_unchanged(name, is_changing).await?;
+            self.learn_admissions().await?;
+        }
         if *kind == TopicKind::Partition {
             self.ensure_log(name).await?;
         }
@@ -353,10 +380,16 @@ impl Broker {
         let topic = loaded.inspect_err(|_| failures.increment(1))?;
         metrics::histogram!("pulsar_topic_load_times")
             .record(started.elapsed().as_secs_f64() * 1e3);
-        let mut topics = self.0.topics.lock();
-        // The sweeper could not tell this topic of a change during the load.
-        topic.set_space_tight(self.space_is_tight());
-        topics.loaded.insert(name.clone(), topic.clone());
+        {
+            let mut topics = self.0.topics.lock();
+            // The sweeper could not tell this topic of a change during the load.
+            topic.set_space_tight(self.space_is_tight());
+            topics.loaded.insert(name.clone(), topic.clone());
+        }
+        if !self.serves(name) {
+            self.unload_here(name, true).await?;
+            return Err(moving());
+        }
         Ok(topic)
     }
 
@@ -378,6 +411,10 @@ impl Broker {
 
     /// The caller owns the topic. Without `force`, refuses while clients are attached.
     pub(super) async fn unload(&self, name: &TopicName, force: bool) -> Result<(), BrokerError> {
+        self.ask_owner(name, Unload { log: name.clone(), force }).await
+    }
+
+    pub(super) async fn unload_here(&self, name: &TopicName, force: bool) -> Result<(), BrokerError> {
         if let Some(topic) = self.if_loaded(name) {
             match topic.close(force).await {
                 Err(error @ BrokerError::InUse(_)) => return Err(error),
@@ -386,7 +423,11 @@ impl Broker {
                 Ok(()) => {}
             }
         }
-        self.0.topics.lock().loaded.remove(name);
+        let loaded = &mut self.0.topics.lock().loaded;
+        // In a cluster it may have been loaded again meanwhile.
+        if loaded.get(name).is_some_and(Topic::is_closed) {
+            loaded.remove(name);
+        }
         Ok(())
     }
 }

@@ -3,11 +3,13 @@
 //! Counts run from when the topic was loaded or the client attached. Times are by the broker's wall
 //! clock, in milliseconds, with 0 for never.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, ops::RangeInclusive, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 use crate::names::SubscriptionName;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SubscriptionType {
     Exclusive,
     Shared,
@@ -28,7 +30,8 @@ impl SubscriptionType {
 }
 
 /// What to look up for a report, beyond what is in memory. The default is nothing.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct StatsOptions {
     /// For `TopicStats::oldest_backlog`. One read, and none while that entry stays the oldest.
     pub backlog_age: bool,
@@ -37,7 +40,8 @@ pub struct StatsOptions {
 }
 
 /// Totals, and recent rates per second.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Traffic {
     pub messages: u64,
     pub bytes: u64,
@@ -58,7 +62,8 @@ pub const LATENCY_BOUNDS_MICROS: [u64; 9] = [
 pub const SIZE_BOUNDS_BYTES: [u64; 8] = [128, 512, 1024, 2048, 4096, 16_384, 102_400, 1 << 20];
 
 /// The entries of the last minute, by bucket.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Distribution {
     /// Not cumulative. The one after the last bound is for all that are larger.
     pub buckets: [u64; 10],
@@ -67,7 +72,8 @@ pub struct Distribution {
 }
 
 /// How a topic's entries were written in the last minute.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct WriteStats {
     pub entry_sizes: Distribution,
     /// From being handed to the log until being durable.
@@ -75,13 +81,15 @@ pub struct WriteStats {
 }
 
 /// How often dispatch had to wait for one limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Throttled {
     pub on_messages: u64,
     pub on_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct DispatchThrottles {
     pub subscription: Throttled,
     pub topic: Throttled,
@@ -90,14 +98,16 @@ pub struct DispatchThrottles {
 }
 
 /// Transactions that have sent to the topic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TransactionCounts {
     pub open: u64,
     pub committed: u64,
     pub aborted: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct CompactionStats {
     pub succeeded: u64,
     pub failed: u64,
@@ -110,14 +120,15 @@ pub struct CompactionStats {
 }
 
 /// How often a backlog quota has dropped entries.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Evictions {
     pub by_size: u64,
     pub by_age: u64,
 }
 
 /// The first unacknowledged entry of the slowest durable subscription.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OldestBacklog {
     pub subscription: SubscriptionName,
     /// Since the broker stored it.
@@ -125,7 +136,8 @@ pub struct OldestBacklog {
 }
 
 /// Who a producer or consumer is.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ClientInfo {
     pub name: String,
     pub address: String,
@@ -142,8 +154,11 @@ impl ClientInfo {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TopicStats {
+    /// The id of the broker that serves it.
+    pub owner: String,
     pub persistent: bool,
     pub created_ms: u64,
     /// On a persistent topic its `entry_rate` is the rate of writes to storage.
@@ -183,17 +198,18 @@ pub struct TopicStats {
     pub subscriptions: BTreeMap<SubscriptionName, SubscriptionStats>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProducerStats {
     pub client: ClientInfo,
     /// The id that the client gave it on its connection.
     pub client_id: u64,
     /// As Pulsar spells it.
-    pub access_mode: &'static str,
+    pub access_mode: Cow<'static, str>,
     pub published: Traffic,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SubscriptionStats {
     /// `None` until a consumer has attached.
     pub kind: Option<SubscriptionType>,
@@ -236,14 +252,14 @@ pub struct SubscriptionStats {
     pub consumers: Vec<ConsumerStats>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeySharedMode {
     pub sticky: bool,
     pub allow_out_of_order: bool,
 }
 
 /// A slot that has moved to another consumer, which gets nothing of it while this one holds some.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DrainingSlot {
     pub slot: u16,
     pub held_entries: u64,
@@ -251,7 +267,7 @@ pub struct DrainingSlot {
     pub passed_over: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerStats {
     pub client: ClientInfo,
     /// The id that the client gave it on its connection.

@@ -13,24 +13,40 @@ use crate::{
     names::{LedgerId, NamespaceName, TopicName},
 };
 
+const ORPHAN_PAUSE: Duration = Duration::from_secs(3600);
 const TRIMS_AT_ONCE: usize = 4;
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 impl Broker {
     pub(super) async fn run_sweeper(self) {
-        let earlier = self.logs().ledgers().list().await.unwrap_or_else(|error| {
-            tracing::warn!("cannot look for ledgers that a crash left behind: {error}");
-            Vec::new()
-        });
+        // A cluster goes by the age of ledgers instead.
+        let earlier = if self.is_clustered() { Vec::new() } else { self.list_ledgers().await };
         self.0.ledgers_listed.send_replace(true);
         tokio::join!(
             self.delete_orphans(earlier),
+            self.delete_orphans_as_leader(),
             self.finish_intents(),
             self.announce_space(),
             self.trim_when_tight(),
             self.finish_deletions(),
             self.run_visits(),
         );
+    }
+
+    async fn list_ledgers(&self) -> Vec<LedgerId> {
+        self.logs().ledgers().list().await.unwrap_or_else(|error| {
+            tracing::warn!("cannot look for ledgers that a crash left behind: {error}");
+            Vec::new()
+        })
+    }
+
+    async fn delete_orphans_as_leader(&self) {
+        while self.is_clustered() {
+            sleep(ORPHAN_PAUSE).await;
+            if self.is_leader() {
+                self.delete_orphans(self.list_ledgers().await).await;
+            }
+        }
     }
 
     async fn delete_orphans(&self, candidates: Vec<LedgerId>) {
@@ -117,7 +133,7 @@ impl Broker {
         self.detach(|broker| async move {
             let _hold = broker.share(&name).await?;
             let _log = broker.0.locks.exclusive(Scope::Log(name.clone())).await;
-            if broker.if_loaded(&name).is_none() {
+            if broker.serves(&name) && broker.if_loaded(&name).is_none() {
                 let policy = broker.resolve_policy(&name).await?;
                 broker.inspect(&name, policy, true).await?;
             }

@@ -13,6 +13,7 @@ use super::{
     Broker, BrokerError, TopicKind,
     intent::Action,
     locks::Scope,
+    peers::topics::Judge,
     registry::whole_topic,
     topic::{CompactionStatus, Topic, Upkeep},
 };
@@ -42,6 +43,15 @@ enum Finding {
     Uncompacted,
     /// It is loaded, and would be deleted if it were not in use.
     Active,
+}
+
+/// What a log's owner says to deleting its topic.
+#[derive(PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Verdict {
+    Active,
+    Inactive,
+    /// A partition that has no log.
+    Unused,
 }
 
 /// What the sweeper waits for from a loaded topic, so that it need not ask again and again.
@@ -116,6 +126,9 @@ fn time_left(rule: Inactivity, upkeep: &Upkeep, now: Now) -> Duration {
 impl Broker {
     /// Call it when a topic is created or loaded.
     pub(super) fn note_use(&self, log: &TopicName) {
+        if !self.serves(log) {
+            return;
+        }
         self.0.policies.change(|agenda| {
             let note = agenda.note(log);
             note.resting_since = None;
@@ -125,7 +138,7 @@ impl Broker {
     }
 
     pub(super) fn visit_soon(&self, logs: &[TopicName], delay: Duration) {
-        let now = Instant::now();
+        let (now, logs) = (Instant::now(), Vec::from_iter(logs.iter().filter(|log| self.serves(log))));
         self.0.policies.change(|agenda| {
             logs.iter()
                 .for_each(|log| agenda.discover(log, now + delay, now));
@@ -134,13 +147,18 @@ impl Broker {
 
     pub(super) async fn run_visits(&self) {
         let state = &self.0.policies;
-        for namespace in self.all_namespaces().await {
+        // In a cluster they come with their bundles, whose clients are about to follow.
+        let (all, delay) = match self.is_clustered() {
+            true => (Vec::new(), SETTLING_TIME),
+            false => (self.all_namespaces().await, Duration::ZERO),
+        };
+        for namespace in all {
             self.visit_namespace(&namespace, SETTLING_TIME).await;
         }
         let (mut visits, mut events) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
             while let Some(namespace) = { state.agenda().namespaces.pop_first() } {
-                self.visit_namespace(&namespace, Duration::ZERO).await;
+                self.visit_namespace(&namespace, delay).await;
             }
             let now = Instant::now();
             while visits.len() < VISITS_AT_ONCE
@@ -218,6 +236,10 @@ impl Broker {
 
     /// Does what is due and plans the next visit.
     async fn look_after(&self, log: &TopicName) -> Result<Finding, BrokerError> {
+        if !self.serves(log) {
+            self.0.policies.agenda().note(log).mark_active();
+            return Ok(Finding::Nothing);
+        }
         let _hold = self.share(log).await?;
         let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
         let policy = self.resolve_policy(log).await?;
@@ -310,6 +332,7 @@ impl Broker {
         policy: Arc<TopicPolicy>,
         trim: bool,
     ) -> Result<(Upkeep, bool), BrokerError> {
+        let _tenure = self.tenure(log)?;
         let topic = Topic::load(log.clone(), self.topic_context(), policy).await?;
         let upkeep = if trim {
             topic.trim().await
@@ -375,42 +398,52 @@ impl Broker {
             return Ok(());
         };
         let (logs, mut used) = (kind.logs(topic)?, Vec::new());
-        let policy = self.resolve_policy(topic).await?;
-        let Some(rule) = self.inactivity(&logs[0], &policy) else {
-            return Ok(());
-        };
+        // A client that holds a loaded topic needs no lock, and may have come and gone since the
+        // first round. So the last word is with what each log holds once it is closed.
         for log in &logs {
-            let ripe = (self.0.policies.agenda()).is_ripe(log, rule.after, Instant::now());
-            if ripe {
-                used.push(log);
-            } else if kind == TopicKind::Plain || self.has_state(log).await? {
-                return Ok(());
+            match self.ask_owner(log, Judge { log: log.clone(), closes: false }).await? {
+                Verdict::Inactive => used.push(log),
+                Verdict::Unused if kind != TopicKind::Plain => {}
+                _ => return Ok(()),
             }
         }
-        for log in &used {
-            if let Some(loaded) = self.if_loaded(log) {
-                let (upkeep, now) = (ask_loaded(&loaded, rule).await?, Now::read(&**self.clock()));
-                if !upkeep.is_inactive(rule) || !time_left(rule, &upkeep, now).is_zero() {
-                    self.note_use(log);
-                    return Ok(());
-                }
-            }
-        }
-        // A client that holds a loaded topic needs no lock, and may have come and gone since. So
-        // the last word is with what each log holds once it is closed.
         for log in used {
-            let inactive = match self.unload(log, false).await {
-                Ok(()) => (self.inspect(log, policy.clone(), false).await?.0).is_inactive(rule),
-                Err(BrokerError::InUse(_)) => false,
-                Err(error) => return Err(error),
-            };
-            if !inactive {
-                self.note_use(log);
+            if self.ask_owner(log, Judge { log: log.clone(), closes: true }).await? != Verdict::Inactive {
                 return Ok(());
             }
         }
         self.commit(topic, Action::DeleteUnusedTopic, &logs).await?;
-        tracing::info!("deleted {topic}, which was inactive for {:?}", rule.after);
+        tracing::info!("deleted {topic}, which was inactive");
         Ok(())
+    }
+
+    /// For the broker that owns the topic, on the one that serves the log.
+    pub(super) async fn judge_here(&self, log: &TopicName, closes: bool) -> Result<Verdict, BrokerError> {
+        let policy = self.resolve_policy(log).await?;
+        let Some(rule) = self.inactivity(log, &policy) else {
+            return Ok(Verdict::Active);
+        };
+        if !self.0.policies.agenda().is_ripe(log, rule.after, Instant::now()) {
+            return Ok(if self.has_state(log).await? { Verdict::Active } else { Verdict::Unused });
+        }
+        let is_inactive = match self.if_loaded(log) {
+            _ if closes => {
+                let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
+                match self.unload_here(log, false).await {
+                    Ok(()) => (self.inspect(log, policy, false).await?.0).is_inactive(rule),
+                    Err(BrokerError::InUse(_)) => false,
+                    Err(error) => return Err(error),
+                }
+            }
+            Some(loaded) => {
+                let (upkeep, now) = (ask_loaded(&loaded, rule).await?, Now::read(&**self.clock()));
+                upkeep.is_inactive(rule) && time_left(rule, &upkeep, now).is_zero()
+            }
+            None => true,
+        };
+        if !is_inactive {
+            self.note_use(log);
+        }
+        Ok(if is_inactive { Verdict::Inactive } else { Verdict::Active })
     }
 }

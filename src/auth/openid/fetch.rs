@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use ureq::{
-    Agent,
-    http::Uri,
+    Agent, Body,
+    http::{Response, Uri},
     tls::{Certificate, TlsConfig},
 };
 
@@ -30,6 +30,16 @@ impl KeySet {
     }
 }
 
+fn json_of(sent: Result<Response<Body>, ureq::Error>) -> Result<Value, Box<dyn std::error::Error>> {
+    let mut response = sent?;
+    if response.status() != 200 {
+        return Err(format!("the status is {}", response.status()).into());
+    }
+    let body = response.body_mut().with_config().limit(MAX_DOCUMENT_BYTES);
+    Ok(serde_json::from_slice(&body.read_to_vec()?)?)
+}
+
+#[derive(Clone)]
 pub struct Fetcher {
     https_only: bool,
     trust_file: Option<String>,
@@ -67,8 +77,7 @@ impl Fetcher {
     /// Blocks.
     pub fn keys(&self, issuer: &str) -> Result<KeySet, String> {
         let agent = self.agent()?;
-        let root = issuer.trim_end_matches('/');
-        let found = self.get(&agent, &format!("{root}/.well-known/openid-configuration"))?;
+        let found = self.discover(&agent, issuer)?;
         if found["issuer"] != issuer {
             return Err("its discovery document names another issuer".into());
         }
@@ -77,6 +86,21 @@ impl Fetcher {
         let keys = set["keys"].as_array().ok_or("its key set has no keys")?;
         let usable = |jwk: &Value| Some((jwk["kid"].as_str().map(Into::into), Key::from_jwk(jwk)?));
         Ok(KeySet(keys.iter().filter_map(usable).collect()))
+    }
+
+    /// Blocks. Posts the form to the issuer's token endpoint.
+    pub fn grant(&self, issuer: &str, form: &[(&str, String)]) -> Result<Value, String> {
+        let agent = self.agent()?;
+        let found = self.discover(&agent, issuer)?;
+        let url = found["token_endpoint"].as_str().ok_or("its discovery document has no token_endpoint")?;
+        self.check_url(url)?;
+        let sent = agent.post(url).send_form(form.iter().map(|(key, value)| (key, value)));
+        json_of(sent).map_err(|cause| format!("POST {url:.200?}: {cause}"))
+    }
+
+    fn discover(&self, agent: &Agent, issuer: &str) -> Result<Value, String> {
+        let root = issuer.trim_end_matches('/');
+        self.get(agent, &format!("{root}/.well-known/openid-configuration"))
     }
 
     /// Built for each fetch, so that changed authorities count and none stay in memory.
@@ -101,14 +125,6 @@ impl Fetcher {
 
     fn get(&self, agent: &Agent, url: &str) -> Result<Value, String> {
         self.check_url(url)?;
-        let get = || -> Result<_, Box<dyn std::error::Error>> {
-            let mut response = agent.get(url).header("accept", "application/json").call()?;
-            if response.status() != 200 {
-                return Err(format!("the status is {}", response.status()).into());
-            }
-            let body = response.body_mut().with_config().limit(MAX_DOCUMENT_BYTES);
-            Ok(serde_json::from_slice(&body.read_to_vec()?)?)
-        };
-        get().map_err(|cause| format!("GET {url:.200?}: {cause}"))
+        json_of(agent.get(url).header("accept", "application/json").call()).map_err(|cause| format!("GET {url:.200?}: {cause}"))
     }
 }

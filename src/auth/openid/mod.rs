@@ -15,7 +15,8 @@ use tokio::{
     time::Instant,
 };
 
-use self::fetch::{Fetcher, KeySet};
+pub(super) use self::fetch::Fetcher;
+use self::fetch::KeySet;
 use super::{
     Caller, Rejection, SetupError,
     jwt::{Jwt, Key},

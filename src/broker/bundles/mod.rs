@@ -17,6 +17,11 @@ pub fn position(topic: &TopicName) -> u32 {
     crc32fast::hash(topic.to_string().as_bytes())
 }
 
+/// As `position`, but always below the last bundle's upper end.
+pub fn place(topic: &TopicName) -> u32 {
+    position(topic).min(u32::MAX - 1)
+}
+
 pub fn parse_boundary(text: &str) -> Result<u32, String> {
     let digits = text.strip_prefix("0x");
     let boundary = digits.and_then(|digits| u32::from_str_radix(digits, 16).ok());
@@ -24,7 +29,7 @@ pub fn parse_boundary(text: &str) -> Result<u32, String> {
 }
 
 /// The positions from `lower` up to `upper`, which only the last bundle includes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bundle {
     lower: u32,
     upper: u32,
@@ -32,7 +37,23 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn contains(&self, topic: &TopicName) -> bool {
-        (self.lower..self.upper).contains(&position(topic).min(u32::MAX - 1))
+        self.covers(place(topic))
+    }
+
+    pub fn covers(&self, place: u32) -> bool {
+        (self.lower..self.upper).contains(&place)
+    }
+
+    pub fn start(&self) -> u32 {
+        self.lower
+    }
+
+    pub fn overlaps(&self, other: Self) -> bool {
+        self.lower < other.upper && other.lower < self.upper
+    }
+
+    pub fn is_within(&self, other: Self) -> bool {
+        other.lower <= self.lower && self.upper <= other.upper
     }
 }
 
@@ -120,8 +141,11 @@ impl Bundles {
     }
 
     pub fn of(&self, topic: &TopicName) -> Bundle {
-        let position = position(topic).min(u32::MAX - 1);
-        let above = self.0.partition_point(|boundary| *boundary <= position);
+        self.at(place(topic))
+    }
+
+    pub fn at(&self, place: u32) -> Bundle {
+        let above = self.0.partition_point(|boundary| *boundary <= place);
         Bundle {
             lower: self.0[above - 1],
             upper: self.0[above],

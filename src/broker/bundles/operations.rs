@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Bundle;
 use crate::{
-    broker::{Broker, BrokerError, lifecycle::for_all, registry::whole_topic},
+    broker::{Broker, BrokerError, lifecycle::for_all, peers::topics::{Busy, HasConsumers, Skip, Unsubscribe}, registry::whole_topic},
+    cluster::Member,
     names::{NamespaceName, SubscriptionName, TopicName},
 };
 
@@ -31,13 +32,14 @@ impl Broker {
         Ok(logs)
     }
 
-    pub async fn unload_bundle(
-        &self,
-        namespace: &NamespaceName,
-        bundle: Bundle,
-    ) -> Result<(), BrokerError> {
+    /// In a cluster the bundles then go to `to`, or to other brokers that suit.
+    pub async fn unload_bundles(&self, namespace: &NamespaceName, bundle: Option<Bundle>, to: Option<Member>) -> Result<(), BrokerError> {
+        self.check_namespace(namespace).await?;
+        if self.is_clustered() {
+            return self.move_bundles(namespace, bundle, to).await;
+        }
         let loaded = self.loaded().into_iter().map(|(log, _)| log);
-        let logs = loaded.filter(|log| log.namespace() == namespace && bundle.contains(log));
+        let logs = loaded.filter(|log| log.namespace() == namespace && bundle.is_none_or(|it| it.contains(log)));
         unless_gone(for_all(logs.collect(), |log| self.unload_topic(log)).await)
     }
 
@@ -53,7 +55,7 @@ impl Broker {
             let reason = format!("bundle {bundle} still has topics, such as {log}");
             return Err(BrokerError::NotEmpty(reason));
         }
-        self.unload_bundle(namespace, bundle).await
+        self.unload_bundles(namespace, Some(bundle), None).await
     }
 
     /// Leaves out system topics, and partitions that were never used.
@@ -63,10 +65,11 @@ impl Broker {
         bundle: Option<Bundle>,
     ) -> Result<Vec<TopicName>, BrokerError> {
         let mut logs = self.bundle_topics(namespace, bundle).await?;
-        let stored = BTreeSet::from_iter(self.logs().list(namespace).await?);
-        logs.retain(|log| {
-            !log.is_system() && (stored.contains(log) || self.if_loaded(log).is_some())
-        });
+        let mut used = BTreeSet::from_iter(self.logs().list(namespace).await?);
+        for (_, loaded) in self.ask_all(Busy { namespace: namespace.clone() }).await {
+            used.extend(loaded?.into_iter().map(|it| it.0));
+        }
+        logs.retain(|log| !log.is_system() && used.contains(log));
         Ok(logs)
     }
 
@@ -80,11 +83,11 @@ impl Broker {
         let mut logs = self.used_topics(namespace, bundle).await?;
         logs.retain(TopicName::is_persistent);
         let clear = |log: TopicName| async move {
-            let all = self.topic(&log, false).await?.stats().await?.subscriptions;
+            let all = self.stats_of(&log, Default::default()).await?.subscriptions;
             let mut outcomes = Vec::new();
             for (name, stats) in all {
                 if only.map_or(stats.durable, |only| *only == name) {
-                    outcomes.push(self.clear_backlog(log.clone(), name).await);
+                    outcomes.push(self.ask_owner(&log, Skip { log: log.clone(), subscription: name }).await);
                 }
             }
             unless_gone(outcomes)
@@ -101,11 +104,8 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         let logs = self.used_topics(namespace, bundle).await?;
         for log in &logs {
-            if let Some(topic) = self.if_loaded(log)
-                && let Ok(stats) = topic.stats().await
-                && (stats.subscriptions.get(subscription))
-                    .is_some_and(|it| !it.consumers.is_empty())
-            {
+            let call = HasConsumers { log: log.clone(), subscription: subscription.clone() };
+            if self.ask_owner(log, call).await? {
                 let reason = format!("subscription {subscription} has consumers on {log}");
                 return Err(BrokerError::InUse(reason));
             }
@@ -115,7 +115,9 @@ impl Broker {
             Some(_) => logs,
             None => Vec::from_iter(BTreeSet::from_iter(logs.iter().map(whole_topic))),
         };
-        let delete = |name| self.delete_subscription(name, subscription.clone(), false);
+        let delete = |name: TopicName| async move {
+            self.ask_owner(&name, Unsubscribe { name: name.clone(), subscription: subscription.clone() }).await
+        };
         unless_gone(for_all(names, delete).await)
     }
 }

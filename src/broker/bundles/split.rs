@@ -2,7 +2,7 @@
 
 use super::{Bundle, Bundles, position};
 use crate::{
-    broker::{Broker, BrokerError},
+    broker::{Broker, BrokerError, peers::topics::Busy},
     config::policy_names::SplitAlgorithm,
     names::{NamespaceName, TopicName},
 };
@@ -50,17 +50,9 @@ fn cuts_by_flow(mut topics: Vec<(u32, Flow)>, limit: Flow, slack: f64) -> Vec<u3
 
 impl Broker {
     async fn flows(&self, namespace: &NamespaceName) -> Vec<(TopicName, Flow)> {
-        let mut flows = Vec::new();
-        for (log, topic) in self.loaded() {
-            if log.namespace() == namespace
-                && let Ok(stats) = topic.stats().await
-            {
-                let [a, b] =
-                    [&stats.published, &stats.delivered].map(|it| [it.message_rate, it.byte_rate]);
-                flows.push((log, add(a, b)));
-            }
-        }
-        flows
+        let replies = self.ask_all(Busy { namespace: namespace.clone() }).await;
+        let each = replies.into_iter().flat_map(|it| it.1.unwrap_or_default());
+        each.map(|(log, work)| (log, [work.messages, work.bytes])).collect()
     }
 
     /// `named` is a range, `LARGEST` for the bundle with the most topics or `HOT` for the one that

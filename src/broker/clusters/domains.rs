@@ -61,7 +61,7 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         check_entity_name(KIND, &name)?;
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.require_cluster(&cluster).await?;
             let mut others = broker.failure_domains(&cluster).await?;
             others.remove(&name);
@@ -88,7 +88,7 @@ impl Broker {
         name: String,
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.failure_domain(&cluster, &name).await?;
             Ok(broker.0.catalog.remove(&path(&cluster, &name)).await?)
         })

@@ -1,5 +1,5 @@
-//! Namespace isolation policies: which brokers a namespace should be on. This broker serves every
-//! namespace whatever they say, and reports how they class it.
+//! Namespace isolation policies: which brokers a namespace should be on. Standalone serves every
+//! namespace whatever they say.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ enum UnloadScope {
 
 pub type IsolationPolicies = BTreeMap<String, IsolationPolicy>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Assignment {
     Primary,
@@ -96,6 +96,18 @@ impl IsolationPolicy {
         }
     }
 
+    /// How many primaries must be below which usage, for secondaries to be left alone.
+    pub fn failover(&self) -> (usize, f64) {
+        let parameters = &self.auto_failover_policy.parameters;
+        let number = |key| parameters.get(key).and_then(|it| it.parse::<u32>().ok());
+        (number("min_limit").unwrap_or(1) as usize, number("usage_threshold").unwrap_or(100).into())
+    }
+
+    /// Whether bundles that are on other brokers already are moved.
+    pub fn moves_bundles(&self) -> bool {
+        !matches!(self.unload_scope, Some(UnloadScope::None))
+    }
+
     pub fn namespace_patterns(&self) -> impl Iterator<Item = Regex> {
         compiled(&self.namespaces)
     }
@@ -106,6 +118,12 @@ pub(super) fn isolation_path(cluster: &str) -> String {
 }
 
 impl Broker {
+    /// Of this broker's cluster.
+    pub(in crate::broker) async fn own_isolation(&self) -> Result<IsolationPolicies, BrokerError> {
+        let path = isolation_path(&self.config().network.cluster_name);
+        Ok(self.0.catalog.read_cached(&path).await?.map(|it| it.0).unwrap_or_default())
+    }
+
     /// `None` if the cluster never had one. The caller has checked the cluster.
     pub async fn stored_isolation(
         &self,
@@ -131,7 +149,7 @@ impl Broker {
         policy: Option<IsolationPolicy>,
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.require_cluster(&cluster).await?;
             let mut policies = broker.stored_isolation(&cluster).await?.unwrap_or_default();
             policies.remove(&name);

@@ -75,7 +75,7 @@ impl Broker {
     pub async fn create_cluster(&self, name: String, data: Cluster) -> Result<(), BrokerError> {
         check_entity_name("cluster", &name)?;
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let created = broker.0.catalog.create(&cluster_path(&name), &data).await?;
             created.then_some(()).ok_or_else(|| taken("cluster", name))
         })
@@ -85,7 +85,7 @@ impl Broker {
     /// `data` comes from `check_cluster`.
     pub async fn update_cluster(&self, name: String, data: Cluster) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let mut stored = broker.cluster(&name).await?;
             stored.retain(|field, _| !data::is_known(field));
             stored.extend(data);
@@ -102,7 +102,7 @@ impl Broker {
             return Err(in_use(&name, "this broker belongs to it"));
         }
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.cluster(&name).await?;
             let policies = broker.stored_isolation(&name).await?;
             if policies.is_some_and(|it| !it.is_empty()) {
@@ -134,7 +134,7 @@ impl Broker {
         peers: Option<Vec<String>>,
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let (mut stored, mut distinct) = (broker.cluster(&name).await?, Vec::new());
             for peer in peers.iter().flatten() {
                 if peer.eq_ignore_ascii_case(&name) {
@@ -176,7 +176,7 @@ impl Broker {
             migrated_cluster_url: target,
         };
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.cluster(&name).await?;
             broker.write_record(&migration_path(&name), &record).await
         })

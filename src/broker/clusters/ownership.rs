@@ -1,27 +1,19 @@
 //! This broker as a member of its cluster: where it is, and what it serves.
 
+use std::collections::BTreeSet;
+
 use super::Assignment;
 use crate::broker::{Broker, BrokerError};
 
 impl Broker {
-    /// Those of the admin API, the plain one first.
-    pub fn web_urls(&self) -> impl Iterator<Item = &str> {
-        let own = &self.0.address;
-        let urls = [own.http_url.as_str(), own.http_url_tls.as_str()];
-        urls.into_iter().filter(|url| !url.is_empty())
-    }
-
-    /// Every bundle by its full name, and what this broker is to it if an isolation policy covers it.
+    /// Each bundle that it serves by its full name, and what this broker is to it if an isolation policy covers it.
     pub async fn owned_bundles(&self) -> Result<Vec<(String, Option<Assignment>)>, BrokerError> {
         let mut namespaces = Vec::new();
         for name in self.all_namespaces().await {
             namespaces.push((name.to_string(), name, None));
         }
-        let host = self.id().rsplit_once(':').map_or("", |(host, _)| host);
-        let config = self.config();
-        let policies = self.stored_isolation(&config.network.cluster_name).await?;
-        for policy in policies.unwrap_or_default().into_values() {
-            let ours = policy.assignment(host);
+        for policy in self.own_isolation().await?.into_values() {
+            let ours = policy.assignment(self.id()).min(policy.assignment(self.0.member.host()));
             for pattern in policy.namespace_patterns() {
                 for (text, _, assignment) in &mut namespaces {
                     if assignment.is_none() && pattern.is_match(text) {
@@ -30,7 +22,7 @@ impl Broker {
                 }
             }
         }
-        let mut owned = Vec::new();
+        let (mut owned, held) = (Vec::new(), self.held_bundles().map(BTreeSet::from_iter));
         for (text, name, assignment) in namespaces {
             let bundles = match self.bundles(&name).await {
                 Err(BrokerError::NotFound(_)) => continue,
@@ -39,6 +31,7 @@ impl Broker {
             owned.extend(
                 bundles
                     .iter()
+.filter(|it| held.as_ref().is_none_or(|held| held.contains(&(name.clone(), *it))))
                     .map(|it| (format!("{text}/{it}"), assignment)),
             );
         }

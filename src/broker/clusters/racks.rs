@@ -67,7 +67,7 @@ impl Broker {
         place: Option<(String, Placement)>,
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let mut racks = broker.racks().await?;
             let earlier = take(&mut racks, &bookie);
             if let Some((group, placement)) = place {

@@ -117,7 +117,7 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         check_entity_name(KIND, &name)?;
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let (catalog, path) = (&broker.0.catalog, path(&name));
             let old = unless_damaged(catalog.read(&path).await)?;
             let rates = rates.over(old.map(|(it, _)| it).unwrap_or_default());
@@ -132,7 +132,7 @@ impl Broker {
     pub async fn delete_resource_group(&self, name: String) -> Result<(), BrokerError> {
         check_entity_name(KIND, &name)?;
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             if !broker.0.catalog.exists(&path(&name)).await? {
                 return Err(missing(KIND, name));
             }

@@ -279,7 +279,7 @@ impl Broker {
             return Err(BrokerError::Invalid(reason));
         }
         let store = |broker: Self| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.tenant(&tenant).await?;
             let (catalog, path, format) = (&broker.0.catalog, path(&tenant), FORMAT);
             let written = match limit_bytes {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     broker::{
         Broker, BrokerError,
+        cluster_locks::{ClusterLock, LockName},
         locks::{Exclusive, Scope},
     },
     config::MAX_PARTITIONS,
@@ -32,7 +33,7 @@ impl Broker {
         &self,
         name: &TopicName,
         more: u32,
-    ) -> Result<Option<Exclusive>, BrokerError> {
+    ) -> Result<Option<(ClusterLock, Exclusive)>, BrokerError> {
         if name.is_system() {
             return Ok(None);
         }
@@ -41,7 +42,8 @@ impl Broker {
         };
         let (namespace, domain) = (name.namespace(), name.domain());
         let scope = Scope::Census(namespace.clone());
-        let census = self.0.locks.exclusive(scope).await;
+        let here = self.0.locks.exclusive(scope).await;
+        let census = (self.cluster_lock(LockName::Census(namespace)).await?, here);
         // Read first, so that partitions that are added meanwhile are seen by one or the other.
         let mut topics = BTreeSet::from_iter(self.partitions_to_come());
         topics.retain(|it| it.namespace() == namespace && it.domain() == domain);

@@ -6,6 +6,7 @@ mod limits;
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Broker, BrokerError, Partitioned, TopicKind,
@@ -13,14 +14,21 @@ use super::{
     intent::Action,
     operations::check_properties,
     registry::{FAN_OUT, missing, whole_topic},
-    stats::SubscriptionStats,
-    topic::Topic,
+    peers::topics::{Created, Survey},
 };
 pub use crate::config::MAX_PARTITIONS;
 use crate::{
     metadata::Expect,
     names::{Position, SubscriptionName, TopicName},
 };
+
+/// A subscription on one partition.
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    pub durable: bool,
+    pub has_consumers: bool,
+    pub properties: BTreeMap<String, String>,
+}
 
 fn taken(name: &TopicName, kind: &TopicKind) -> BrokerError {
     BrokerError::AlreadyExists(match kind {
@@ -114,6 +122,11 @@ impl Broker {
         }
         self.0.topics.lock().promises.remove(name);
         self.note_use(name);
+        if !self.serves(name) {
+            // Failing this, its policies wait for its first use or its bundle's next move.
+            let (broker, log) = (self.clone(), name.clone());
+            tokio::spawn(async move { broker.ask_others(Created { log }).await.len() });
+        }
         Ok(())
     }
 
@@ -165,7 +178,7 @@ impl Broker {
                 return Err(BrokerError::WrongKind(format!("topic {name} {remedy}")));
             }
             let (broker, logs) = (&broker, kind.logs(&name)?);
-            // Once closed they stay closed, since loading needs the lock that we hold.
+            // This broker cannot load them again while we hold the lock. Another is stopped by the intent.
             let unload = |log| async move { broker.unload(&log, force).await };
             let unloaded = for_all(logs.clone(), unload).await;
             unloaded.into_iter().collect::<Result<(), _>>()?;
@@ -251,7 +264,7 @@ impl Broker {
             let mut logs = Vec::new();
             for (log, found) in broker.survey(&name, &subscription).await? {
                 let Some(found) = found else { continue };
-                if !force && !found.consumers.is_empty() {
+                if !force && found.has_consumers {
                     let reason = format!("subscription {subscription} has consumers on {log}");
                     return Err(BrokerError::InUse(reason));
                 }
@@ -272,31 +285,28 @@ impl Broker {
         &self,
         name: &TopicName,
         subscription: &SubscriptionName,
-    ) -> Result<Vec<(TopicName, Option<SubscriptionStats>)>, BrokerError> {
-        let look = |(log, topic): (TopicName, Topic)| async move {
-            let found = topic.stats().await?.subscriptions.remove(subscription);
-            Ok((log, found))
-        };
-        let partitions = self.load_partitions(name).await?;
-        for_all(partitions, look).await.into_iter().collect()
+    ) -> Result<Vec<(TopicName, Option<Found>)>, BrokerError> {
+        let partitions = self.load_partitions(name).await?.into_iter();
+        Ok(partitions.map(|(log, mut all)| (log, all.remove(subscription))).collect())
+    }
+
+    pub(super) async fn survey_here(&self, log: &TopicName) -> Result<BTreeMap<SubscriptionName, Found>, BrokerError> {
+        let all = self.reach(log).await?.stats().await?.subscriptions.into_iter();
+        Ok(all.map(|(name, it)| (name, Found { durable: it.durable, has_consumers: !it.consumers.is_empty(), properties: it.properties })).collect())
     }
 
     /// Finishes any earlier change and loads every partition, so that what cannot be done is
-    /// refused before anything is. The caller owns the topic.
+    /// refused before anything is. Gives their subscriptions. The caller owns the topic.
     pub(super) async fn load_partitions(
         &self,
         name: &TopicName,
-    ) -> Result<Vec<(TopicName, Topic)>, BrokerError> {
+    ) -> Result<Vec<(TopicName, BTreeMap<SubscriptionName, Found>)>, BrokerError> {
         self.roll_forward(name).await?;
         let kind = self.find(name).await?.ok_or_else(|| missing(name))?;
         if !matches!(kind, TopicKind::Partitioned(_)) {
             let reason = format!("topic {name} is not partitioned");
             return Err(BrokerError::WrongKind(reason));
         }
-        let load = |log| async move {
-            let topic = self.load(&log, &TopicKind::Partition).await?;
-            Ok((log, topic))
-        };
-        for_all(kind.logs(name)?, load).await.into_iter().collect()
+        self.ask_owners(kind.logs(name)?, |log| Survey { log }).await
     }
 }

@@ -13,13 +13,14 @@ use super::{
     catalog::partitioned_path,
     intent::Action,
     lifecycle::{for_all, no_subscription},
-    registry::{TopicKind, missing},
+    peers::topics::{SkipHeld, Terminate, Trim, Truncate},
+    registry::missing,
     topic::Topic,
 };
 use crate::{
     managed_ledger::Entry,
     metadata::Expect,
-    names::{NamespaceName, Position, SubscriptionName, TopicName},
+    names::{Position, SubscriptionName, TopicName},
 };
 
 type Properties = BTreeMap<String, String>;
@@ -58,9 +59,8 @@ impl Broker {
             }
             let _room = broker.make_room(&name, count - before).await?;
             let mut subscriptions = BTreeMap::new();
-            for (_, topic) in existing {
-                let found = topic.stats().await?.subscriptions.into_iter();
-                for (name, stats) in found.filter(|(_, stats)| stats.durable) {
+            for (_, found) in existing {
+                for (name, stats) in found.into_iter().filter(|(_, stats)| stats.durable) {
                     (subscriptions.entry(name.to_string())).or_insert(stats.properties);
                 }
             }
@@ -105,7 +105,7 @@ impl Broker {
         partition: &TopicName,
         subscriptions: &BTreeMap<String, Properties>,
     ) -> Result<(), BrokerError> {
-        let topic = &self.load(partition, &TopicKind::Partition).await?;
+        let topic = &self.reach(partition).await?;
         let create = |(name, properties): (String, Properties)| async move {
             let name = SubscriptionName::parse(&name)?;
             match topic.inherit_subscription(name, properties).await {
@@ -130,15 +130,6 @@ impl Broker {
                 .collect()
         })
         .await
-    }
-
-    pub async fn unload_namespace(&self, namespace: &NamespaceName) -> Result<(), BrokerError> {
-        self.check_namespace(namespace).await?;
-        let loaded = self.loaded().into_iter().map(|(name, _)| name);
-        let names = loaded.filter(|name| name.namespace() == namespace);
-        let unloaded = for_all(names.collect(), |name| self.unload_topic(name)).await;
-        let outcomes = unloaded.into_iter();
-        (outcomes.filter(|it| !matches!(it, Err(BrokerError::NotFound(_))))).collect()
     }
 
     /// A plain topic or one partition, for something that has no meaning across partitions.
@@ -171,15 +162,12 @@ impl Broker {
             let reason = format!("topic {name} stores nothing, and cannot be truncated");
             return Err(BrokerError::Invalid(reason));
         }
-        let truncate = |topic: Topic| async move { topic.truncate().await };
-        (self.detach(move |broker| async move { broker.ask_each(&name, truncate).await.map(drop) }))
-            .await
+        (self.detach(|broker| async move { broker.ask_each(&name, |log| Truncate { log }).await.map(drop) })).await
     }
 
     pub async fn trim_topic(&self, name: &TopicName) -> Result<(), BrokerError> {
         check_persistent(name, "trimming")?;
-        let trim = |topic: Topic| async move { topic.trim_now().await };
-        self.ask_each(name, trim).await.map(drop)
+        self.ask_each(name, |log| Trim { log }).await.map(drop)
     }
 
     /// Returns the position of the last entry.
@@ -201,10 +189,10 @@ impl Broker {
         self.detach(|broker| async move {
             let _hold = broker.own_unsettled(&name).await?;
             let partitions = broker.load_partitions(&name).await?.into_iter();
-            let (logs, topics): (Vec<_>, Vec<_>) = partitions.unzip();
+            let logs = Vec::from_iter(partitions.map(|it| it.0));
             broker.commit(&name, Action::Terminate, &logs).await?;
-            let end = |topic: Topic| async move { topic.terminate().await };
-            for_all(topics, end).await.into_iter().collect()
+            let ends = broker.ask_owners(logs, |log| Terminate { log }).await?;
+            Ok(ends.into_iter().map(|it| it.1).collect())
         })
         .await
     }
@@ -232,13 +220,9 @@ impl Broker {
         }
         self.detach(|broker| async move {
             let _hold = broker.own_unsettled(&name).await?;
-            let (broker, subscription) = (&broker, &subscription);
-            let clear = |log| async move {
-                let topic = broker.load(&log, &TopicKind::Partition).await?;
-                topic.skip(subscription.clone(), u64::MAX).await
-            };
-            let logs = broker.partitions_with(&name, subscription).await?;
-            for_all(logs, clear).await.into_iter().collect()
+            let logs = broker.partitions_with(&name, &subscription).await?;
+            let clear = |log| SkipHeld { log, subscription: subscription.clone() };
+            broker.ask_owners(logs, clear).await.map(drop)
         })
         .await
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Properties, check_persistent};
 use crate::{
-    broker::{Broker, BrokerError, TopicKind, registry::missing},
+    broker::{Broker, BrokerError, TopicKind, peers::topics::ChangeProperties, registry::missing},
     names::TopicName,
 };
 
@@ -15,6 +15,7 @@ const MAX_PROPERTIES: usize = 1024;
 /// The property by which Pulsar makes a topic the shadow of another.
 const SHADOW_SOURCE: &str = "PULSAR.SHADOW_SOURCE";
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub enum PropertyChange {
     /// Adds these, or replaces those of the same keys.
     Merge(Properties),
@@ -76,10 +77,9 @@ impl Broker {
                     let changed = change.apply(broker.non_persistent_properties(&name).await?)?;
                     broker.write_non_persistent(&name, changed).await
                 }
-                kind => {
+                _ => {
                     check_persistent(&name, "setting the properties of one partition")?;
-                    let topic = broker.load(&name, &kind).await?;
-                    topic.change_properties(change).await
+                    broker.ask_owner(&name, ChangeProperties { log: name.clone(), change }).await
                 }
             }
         })

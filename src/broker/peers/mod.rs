@@ -4,8 +4,7 @@
 //! Requests and replies are JSON. During a rolling upgrade they pass between releases, so a field may
 //! be added only with a default, and a call that changes its meaning takes a new name.
 
-mod calls_state;
-mod calls_topics;
+pub mod topics;
 
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Broker, BrokerError, serving::Owner};
@@ -61,11 +60,40 @@ pub const fn handler<C: Call>() -> Handler {
     }
 }
 
+/// Declares calls, each with its name, its fields and what it does, and their table `CALLS`.
+macro_rules! calls {
+    ($(
+        $(#[$doc:meta])*
+        $call:ident $name:literal { $($field:ident: $type:ty),* } -> $reply:ty = |$broker:ident| $body:expr;
+    )*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, serde::Serialize, serde::Deserialize)]
+            pub(crate) struct $call { $(pub $field: $type),* }
+
+            #[async_trait::async_trait]
+            impl $crate::broker::peers::Call for $call {
+                const NAME: &'static str = $name;
+                type Reply = $reply;
+
+                async fn run(self, $broker: &$crate::broker::Broker) -> Result<$reply, $crate::broker::BrokerError> {
+                    let Self { $($field),* } = self;
+                    $body
+                }
+            }
+        )*
+
+        pub(crate) const CALLS: &[$crate::broker::peers::Handler] = &[$($crate::broker::peers::handler::<$call>()),*];
+    };
+}
+pub(crate) use calls;
+
 const TABLES: &[&[Handler]] = &[
-    &[handler::<CatchUp>()],
+    topics::CALLS,
+    super::following::CALLS,
+    super::isolation::CALLS,
     super::serving::CALLS,
-    calls_state::CALLS,
-    calls_topics::CALLS,
+    super::txn::CALLS,
 ];
 
 fn encode(value: &impl Serialize) -> Bytes {
@@ -82,10 +110,11 @@ fn unreadable(name: &str, why: serde_json::Error) -> BrokerError {
 
 impl Broker {
     /// Carries out another broker's call, to its end even if the caller goes away. `None` for a name
-    /// that this release does not know.
-    pub async fn answer(&self, name: &str, request: Bytes) -> Option<Bytes> {
+    /// that this release does not know. `further` are the tables of the layers above.
+    pub async fn answer(&self, name: &str, request: Bytes, further: &[&[Handler]]) -> Option<Bytes> {
         let handler = TABLES
             .iter()
+            .chain(further)
             .copied()
             .flatten()
             .find(|it| it.name == name)?;
@@ -98,11 +127,11 @@ impl Broker {
 
     /// One try. After `Unavailable` the call may or may not have been carried out.
     pub(crate) async fn ask<C: Call>(&self, to: &Member, call: C) -> Result<C::Reply, BrokerError> {
-        let Some(transport) = self.transport().filter(|_| to.id != self.id()) else {
+        let Some(seat) = self.0.seat.as_ref().filter(|_| to.id != self.id()) else {
             return call.run(self).await;
         };
         let reply = tokio::select! {
-            reply = transport.call(to, C::NAME, encode(&call)) => reply,
+            reply = seat.transport.call(to, C::NAME, encode(&call)) => reply,
             () = self.departure(to) => Err("it has left the cluster".to_owned()),
         };
         let unreached = |why| format!("broker {} cannot be reached: {why}", to.id);
@@ -127,7 +156,7 @@ impl Broker {
         log: &TopicName,
         call: C,
     ) -> Result<C::Reply, BrokerError> {
-        if self.transport().is_none() {
+        if !self.is_clustered() {
             return call.run(self).await;
         }
         let (deadline, mut pause) = (Instant::now() + PURSUIT_TIME, FIRST_PAUSE);
@@ -168,29 +197,20 @@ impl Broker {
         join_all(Vec::from_iter(others.map(ask))).await
     }
 
-    /// Returns once the other brokers' cached reads show what this one has written. One that cannot
-    /// be reached learns of it from its watches.
-    pub(crate) async fn catch_up_others(&self) {
-        for (member, outcome) in self.ask_others(CatchUp).await {
-            if let Err(error) = outcome {
-                tracing::debug!("broker {} may lag for a moment: {error}", member.id);
-            }
-        }
+    /// As `ask_others`, and asks this broker too.
+    pub(crate) async fn ask_all<C: Call>(&self, call: C) -> Vec<(Member, Result<C::Reply, BrokerError>)> {
+        let (own, mut all) = tokio::join!(call.clone().run(self), self.ask_others(call));
+        all.push((self.0.member.clone(), own));
+        all
     }
-}
 
-#[derive(Clone, Serialize, Deserialize)]
-struct CatchUp;
-
-#[async_trait]
-impl Call for CatchUp {
-    const NAME: &'static str = "catch-up";
-    type Reply = ();
-
-    async fn run(self, broker: &Broker) -> Result<(), BrokerError> {
-        if let Some(store) = broker.shared_store() {
-            store.sync().await?;
-        }
-        Ok(())
+    /// Asks the owner of each log, several at a time and even if one refuses.
+    pub(crate) async fn ask_owners<C: Call>(&self, logs: Vec<TopicName>, call: impl Fn(TopicName) -> C + Sync) -> Result<Vec<(TopicName, C::Reply)>, BrokerError> {
+        let call = &call;
+        let ask = |log: TopicName| async move {
+            let reply = self.ask_owner(&log, call(log.clone())).await?;
+            Ok((log, reply))
+        };
+        super::lifecycle::for_all(logs, ask).await.into_iter().collect()
     }
 }

@@ -114,7 +114,7 @@ impl Broker {
         self.delete_namespace_schemas(name).await?;
         self.delete_resource_quotas(name).await?;
         catalog.remove(&local_policies_path(name)).await?;
-        let _turn = self.0.tenancy.lock().await;
+        let _turn = self.tenancy_turn().await?;
         let removed = catalog.remove(&path).await;
         // A watcher would otherwise be told of the topics of the next namespace of this name.
         self.grants_changed();
@@ -134,7 +134,7 @@ impl Broker {
 
     pub async fn delete_tenant(&self, name: String) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.remove_tenant(&name).await
         })
         .await
@@ -145,7 +145,7 @@ impl Broker {
         let is_on = self.config().policies.force_delete_tenant_allowed;
         check_allowed(is_on, "tenant", "forceDeleteTenantAllowed")?;
         self.detach(|broker| async move {
-            let turn = broker.0.tenancy.lock().await;
+            let turn = broker.tenancy_turn().await?;
             if !broker.namespaces(&name).await?.is_empty() {
                 broker.check_namespace_forcible()?;
             }
@@ -171,7 +171,7 @@ impl Broker {
                 self.remove_namespace(&namespace).await?;
             }
         }
-        let _turn = self.0.tenancy.lock().await;
+        let _turn = self.tenancy_turn().await?;
         if self.is_marked(&tenant_path(name)).await? != Some(true) {
             return Ok(());
         }

@@ -73,7 +73,7 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
             let _namespace = broker.hold_namespace(&name).await?;
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let mut local = broker.local_policies(&name).await?;
             change(&mut local)?;
             let path = local_policies_path(&name);

@@ -113,7 +113,7 @@ impl Broker {
     pub async fn create_tenant(&self, name: String, info: Tenant) -> Result<(), BrokerError> {
         check_entity_name("tenant", &name)?;
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             broker.check_allowed_clusters(&info).await?;
             let limit = broker.config().policies.max_tenants;
             if limit > 0 && !broker.0.catalog.exists(&tenant_path(&name)).await? {
@@ -127,7 +127,7 @@ impl Broker {
 
     pub async fn update_tenant(&self, name: String, info: Tenant) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let (mut stored, version) = broker.read_tenant(&name).await?;
             broker.check_allowed_clusters(&info).await?;
             let local = &broker.config().network.cluster_name;
@@ -259,7 +259,7 @@ impl Broker {
         spec: NamespaceSpec,
     ) -> Result<(), BrokerError> {
         self.detach(|broker| async move {
-            let _turn = broker.0.tenancy.lock().await;
+            let _turn = broker.tenancy_turn().await?;
             let (tenant, config) = (name.tenant(), broker.config());
             let (info, local) = (broker.tenant(tenant).await?, &config.network.cluster_name);
             if info.other.get(DELETED) == Some(&Value::Bool(true)) {

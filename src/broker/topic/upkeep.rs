@@ -50,7 +50,7 @@ impl Upkeep {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum CompactionStatus {
     #[default]
     NotRun,

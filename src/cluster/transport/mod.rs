@@ -8,9 +8,17 @@ use bytes::Bytes;
 pub use self::http::Http;
 use super::Member;
 
+/// Followed by the call's name.
+pub const PEERS_PATH: &str = "/geminga/v1/peers/";
+/// Of a request, and of a reply.
+pub const MAX_CALL_BYTES: usize = 64 << 20;
+
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Hands `request` to `Broker::answer` there. After an error, which says why, the call may or
     /// may not have been carried out.
     async fn call(&self, to: &Member, name: &'static str, request: Bytes) -> Result<Bytes, String>;
+
+    /// Whether its port was closed or silent a moment ago.
+    async fn is_down(&self, member: &Member) -> bool;
 }
