@@ -1,13 +1,13 @@
 //! Refusals as Pulsar words them: a status, and `{"reason": ...}`.
 
 use axum::{
-    Json,
+    Extension, Json,
     http::{StatusCode, header::WWW_AUTHENTICATE},
     response::{IntoResponse, Response},
 };
 use serde_json::json;
 
-use crate::{broker::BrokerError, metadata::MetadataError, names::NameError};
+use crate::{broker::BrokerError, cluster::Member, metadata::MetadataError, names::NameError};
 
 pub type Reply<T> = Result<Json<T>, Refusal>;
 pub type Done = Result<StatusCode, Refusal>;
@@ -17,12 +17,18 @@ pub const DONE: Done = Ok(StatusCode::NO_CONTENT);
 pub struct Refusal {
     pub status: StatusCode,
     pub reason: String,
+    /// The broker to ask instead.
+    pub elsewhere: Option<Box<Member>>,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: impl Into<String>) -> Self {
         let reason = reason.into();
-        Self { status, reason }
+        Self {
+            status,
+            reason,
+            elsewhere: None,
+        }
     }
 
     pub fn bad_request(reason: impl Into<String>) -> Self {
@@ -44,7 +50,8 @@ impl IntoResponse for Refusal {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         let body = Json(json!({ "reason": self.reason }));
-        (self.status, challenge, body).into_response()
+        // The guard knows the request, and so can say where exactly.
+        (self.status, challenge, self.elsewhere.map(Extension), body).into_response()
     }
 }
 
@@ -88,7 +95,14 @@ impl From<BrokerError> for Refusal {
             | E::Metadata(MetadataError::Refused { .. }) => StatusCode::PRECONDITION_FAILED,
             E::Storage(_) | E::Metadata(_) => StatusCode::INTERNAL_SERVER_ERROR,
             E::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
-            E::Unavailable(_) | E::Elsewhere(_) | E::DiskFull => StatusCode::SERVICE_UNAVAILABLE,
+            E::Unavailable(_) | E::DiskFull => StatusCode::SERVICE_UNAVAILABLE,
+            E::Elsewhere(ref owner) => {
+                let elsewhere = Some(owner.clone());
+                return Self {
+                    elsewhere,
+                    ..Self::new(StatusCode::TEMPORARY_REDIRECT, error.to_string())
+                };
+            }
         };
         Self::new(status, error.to_string())
     }

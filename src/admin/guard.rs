@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::{
     body::HttpBody,
     extract::Request,
-    http::{HeaderMap, StatusCode, Uri, request::Parts},
+    http::{HeaderMap, StatusCode, Uri, header::LOCATION, request::Parts},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     auth::{Authenticator, Caller, Origin, Rejection},
     broker::Broker,
+    cluster::{Member, transport::PEERS_PATH},
 };
 
 pub struct Guard {
@@ -32,7 +33,17 @@ pub struct Guard {
 
 impl Guard {
     pub async fn serve(&self, request: Request, origin: Arc<Origin>) -> Response {
-        self.pass(request, origin).await.into_response()
+        let (target, is_tls) = (request.uri().path_and_query().cloned(), origin.is_tls);
+        let mut response = self.pass(request, origin).await.into_response();
+        if let Some((owner, target)) = response
+            .extensions_mut()
+            .remove::<Box<Member>>()
+            .zip(target)
+            && let Ok(location) = format!("{}{target}", owner.urls.web(is_tls)).try_into()
+        {
+            response.headers_mut().insert(LOCATION, location);
+        }
+        response
     }
 
     async fn pass(&self, request: Request, origin: Arc<Origin>) -> Result<Response, Refusal> {
@@ -42,7 +53,11 @@ impl Guard {
         if origin.is_private {
             browser::check_host(&parts.headers, &config)?;
         }
-        self.limits.check_rate()?;
+        // A request that holds a turn may be waiting for a call from another broker.
+        let is_from_peer = broker.is_clustered() && parts.uri.path().starts_with(PEERS_PATH);
+        if !is_from_peer {
+            self.limits.check_rate()?;
+        }
         normalize_path(&mut parts)?;
         let route = ROUTES.find(&parts.method, parts.uri.path());
         let need = match route.as_ref().map_or(Need::SuperUser, |it| it.need) {
@@ -67,12 +82,21 @@ impl Guard {
             Action::Handle(handle) => handle,
             Action::Refuse(what) => return Err(Refusal::unsupported(what)),
         };
-        let announced = body.size_hint().lower();
-        let _turn = self.limits.admit(announced).await?;
+        if is_from_peer {
+            parts.extensions.insert(self.limits.body.for_peers());
+            return Ok(handle(Request::from_parts(parts, body), broker.clone()).await);
+        }
+        let may_change = !parts.method.is_safe() && need != Need::Produce;
+        let _turn = self.limits.admit(body.size_hint().lower()).await?;
         parts.extensions.insert(caller);
         parts.extensions.insert(origin);
         parts.extensions.insert(self.limits.body);
-        Ok(handle(Request::from_parts(parts, body), broker.clone()).await)
+        let response = handle(Request::from_parts(parts, body), broker.clone()).await;
+        // So that a change holds on every broker once its caller hears of it.
+        if may_change && response.status().is_success() {
+            broker.catch_up_others().await;
+        }
+        Ok(response)
     }
 
     /// A header counts before a certificate, which may be there only to get through the handshake.

@@ -37,6 +37,16 @@ pub struct BodyLimit {
     pub time: Duration,
 }
 
+impl BodyLimit {
+    /// Their route has a limit of its own.
+    pub fn for_peers(self) -> Self {
+        Self {
+            bytes: usize::MAX,
+            ..self
+        }
+    }
+}
+
 impl Limits {
     pub fn new(config: &Config) -> Self {
         let settings = &config.security;

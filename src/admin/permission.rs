@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    broker::{Access, Broker},
+    broker::{Access, Broker, BrokerError},
     names::{TopicName, TxnId},
 };
 
@@ -51,6 +51,11 @@ pub async fn check(
         Need::SuperUser => Access::ManageBroker,
         Need::TransactionOwner => {
             let id = extract::<Segments>(parts).await?.transaction().ok();
+            if let Some(id) = id
+                && let Err(moved @ BrokerError::Elsewhere(_)) = broker.recall_transaction(id).await
+            {
+                return Err(moved.into());
+            }
             if may_see_transaction(broker, caller, id).await {
                 return Ok(());
             }

@@ -20,7 +20,11 @@ const FILE_HOLDS: Duration = Duration::from_secs(10);
 enum Source {
     Header(String),
     TokenFile(String),
-    Issuer { fetcher: Fetcher, url: String, form: Vec<(&'static str, String)> },
+    Issuer {
+        fetcher: Fetcher,
+        url: String,
+        form: Vec<(&'static str, String)>,
+    },
 }
 
 pub struct Credentials {
@@ -35,12 +39,15 @@ pub struct Credentials {
 fn parse(text: &str) -> BTreeMap<String, String> {
     serde_json::from_str(text).unwrap_or_else(|_| {
         let pairs = text.split(',').filter_map(|it| it.split_once(':'));
-        pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
+        pairs
+            .map(|(key, value)| (key.trim().into(), value.trim().into()))
+            .collect()
     })
 }
 
 fn file_of(url: &str) -> Option<&str> {
-    url.strip_prefix("file://").or_else(|| url.strip_prefix("file:"))
+    url.strip_prefix("file://")
+        .or_else(|| url.strip_prefix("file:"))
 }
 
 fn lacking(what: &str) -> SetupError {
@@ -56,8 +63,14 @@ fn token_source(text: &str) -> Result<Source, SetupError> {
     }
 }
 
-fn issuer_source(config: &Config, mut given: BTreeMap<String, String>) -> Result<Source, SetupError> {
-    let (url, key) = given.remove("issuerUrl").zip(given.remove("privateKey")).ok_or_else(|| lacking("issuerUrl and privateKey"))?;
+fn issuer_source(
+    config: &Config,
+    mut given: BTreeMap<String, String>,
+) -> Result<Source, SetupError> {
+    let (url, key) = given
+        .remove("issuerUrl")
+        .zip(given.remove("privateKey"))
+        .ok_or_else(|| lacking("issuerUrl and privateKey"))?;
     let key = match key.strip_prefix("data:").and_then(|it| it.split_once(',')) {
         Some((kind, data)) if kind.ends_with("base64") => STANDARD.decode(data).unwrap_or_default(),
         Some((_, data)) => data.into(),
@@ -66,11 +79,23 @@ fn issuer_source(config: &Config, mut given: BTreeMap<String, String>) -> Result
     let key: Value = serde_json::from_slice(&key).unwrap_or_default();
     let mut form = vec![("grant_type", "client_credentials".to_owned())];
     for name in ["client_id", "client_secret"] {
-        form.push((name, key[name].as_str().ok_or_else(|| lacking("a privateKey with client_id and client_secret"))?.into()));
+        form.push((
+            name,
+            key[name]
+                .as_str()
+                .ok_or_else(|| lacking("a privateKey with client_id and client_secret"))?
+                .into(),
+        ));
     }
-    form.extend(["audience", "scope"].into_iter().filter_map(|name| Some((name, given.remove(name)?))));
+    form.extend(
+        ["audience", "scope"]
+            .into_iter()
+            .filter_map(|name| Some((name, given.remove(name)?))),
+    );
     let fetcher = Fetcher::load(config)?;
-    fetcher.check_url(&url).map_err(|why| SetupError::new(PARAMETERS, why))?;
+    fetcher
+        .check_url(&url)
+        .map_err(|why| SetupError::new(PARAMETERS, why))?;
     Ok(Source::Issuer { fetcher, url, form })
 }
 
@@ -79,7 +104,10 @@ impl Credentials {
         let (own, security) = (&config.peers, &config.security);
         let text = own.parameters.as_ref().map_or("", |it| it.reveal());
         let mut given = parse(text);
-        let mut chain = Setting::new("brokerClientCertificateFilePath", &own.certificate_file_path);
+        let mut chain = Setting::new(
+            "brokerClientCertificateFilePath",
+            &own.certificate_file_path,
+        );
         let mut key = Setting::new("brokerClientKeyFilePath", &own.key_file_path);
         let source = match own.plugin.unwrap_or(Login::None) {
             Login::None => None,
@@ -88,18 +116,25 @@ impl Credentials {
             Login::Basic => {
                 let pair = given.remove("userId").zip(given.remove("password"));
                 let (user, password) = pair.ok_or_else(|| lacking("userId and password"))?;
-                Some(Source::Header(format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))))
+                Some(Source::Header(format!(
+                    "Basic {}",
+                    STANDARD.encode(format!("{user}:{password}"))
+                )))
             }
             Login::Tls => {
                 if let Some(files) = given.remove("tlsCertFile").zip(given.remove("tlsKeyFile")) {
-                    (chain, key) = (Setting::new(PARAMETERS, &Some(files.0)), Setting::new(PARAMETERS, &Some(files.1)));
+                    (chain, key) = (
+                        Setting::new(PARAMETERS, &Some(files.0)),
+                        Setting::new(PARAMETERS, &Some(files.1)),
+                    );
                 }
                 None
             }
         };
         let uses_tls = own.tls_enabled || config.port(crate::config::Scheme::Http).is_none();
         let is_nameless = source.is_none() && !(uses_tls && chain.value.is_some());
-        if security.authentication_enabled && is_nameless && security.anonymous_user_role.is_none() {
+        if security.authentication_enabled && is_nameless && security.anonymous_user_role.is_none()
+        {
             let why = "brokers authenticate to each other, so it needs a token, a password, or a certificate with brokerClientTlsEnabled";
             return Err(SetupError::new("brokerClientAuthenticationPlugin", why));
         }
@@ -107,22 +142,41 @@ impl Credentials {
             chain,
             key,
             trust: Setting::new("brokerClientTrustCertsFilePath", &own.trust_certs_file_path),
-            protocols: Setting::new("webServiceTlsProtocols", &security.web_service_tls_protocols),
+            protocols: Setting::new(
+                "webServiceTlsProtocols",
+                &security.web_service_tls_protocols,
+            ),
             ciphers: Setting::new("webServiceTlsCiphers", &security.web_service_tls_ciphers),
-            refresh: Some(Duration::from_secs(security.tls_cert_refresh_check_duration_sec.into())),
+            refresh: Some(Duration::from_secs(
+                security.tls_cert_refresh_check_duration_sec.into(),
+            )),
         };
-        let names = if own.verify_host_name { Names::Checked } else { Names::Ignored };
-        let tls = uses_tls.then(|| Client::load("the client of other brokers", profile, names)).transpose()?;
-        Ok(Self { tls, source, header: Mutex::default() })
+        let names = if own.verify_host_name {
+            Names::Checked
+        } else {
+            Names::Ignored
+        };
+        let tls = uses_tls
+            .then(|| Client::load("the client of other brokers", profile, names))
+            .transpose()?;
+        Ok(Self {
+            tls,
+            source,
+            header: Mutex::default(),
+        })
     }
 
     /// The value of `Authorization`, if one is to be sent.
     pub async fn header(&self) -> Result<Option<String>, String> {
-        let Some(source) = &self.source else { return Ok(None) };
+        let Some(source) = &self.source else {
+            return Ok(None);
+        };
         let mut known = self.header.lock().await;
         if known.as_ref().is_none_or(|it| it.1 <= Instant::now()) {
             let source = source.clone();
-            let (header, holds) = spawn_blocking(|| source.obtain()).await.map_err(|it| it.to_string())??;
+            let (header, holds) = spawn_blocking(|| source.obtain())
+                .await
+                .map_err(|it| it.to_string())??;
             *known = Some((header, Instant::now() + holds));
         }
         Ok(known.as_ref().map(|it| it.0.clone()))
@@ -140,8 +194,12 @@ impl Source {
             }
             Self::Issuer { fetcher, url, form } => {
                 let granted = fetcher.grant(&url, &form)?;
-                let token = granted["access_token"].as_str().ok_or("the issuer gave no access_token")?;
-                let lasts = granted["expires_in"].as_u64().map(|it| Duration::from_secs(it.min(u32::MAX.into())));
+                let token = granted["access_token"]
+                    .as_str()
+                    .ok_or("the issuer gave no access_token")?;
+                let lasts = granted["expires_in"]
+                    .as_u64()
+                    .map(|it| Duration::from_secs(it.min(u32::MAX.into())));
                 (token.to_owned(), lasts.map_or(FILE_HOLDS, |it| it / 2))
             }
         };

@@ -5,8 +5,8 @@ mod basic;
 mod crypt;
 mod entrance;
 pub mod jwt;
-mod material;
 mod login;
+mod material;
 mod openid;
 pub mod signing;
 mod tls;
@@ -15,8 +15,9 @@ mod token;
 use std::sync::Arc;
 
 use self::{basic::Passwords, jwt::Jwt, openid::OpenId, token::Tokens};
-pub use self::{login::Credentials,
+pub use self::{
     entrance::{Arrival, Entrance, Entrances, Origin, Stream},
+    login::Credentials,
     tls::Tls,
 };
 use crate::config::{Config, Provider};

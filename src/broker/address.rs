@@ -1,6 +1,9 @@
 //! Where clients are told to find a broker.
 
-use std::{collections::BTreeMap, net::{IpAddr, Ipv6Addr}};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv6Addr},
+};
 
 use super::{Broker, BrokerError, serving::Owner};
 use crate::{
@@ -38,8 +41,15 @@ fn set(urls: &mut Urls, scheme: Scheme, host: &str, port: u16) {
 }
 
 fn is_loopback(url: &str) -> bool {
-    let host = url.split_once("://").and_then(|it| it.1.rsplit_once(':')).map_or("", |it| it.0);
-    host.eq_ignore_ascii_case("localhost") || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    let host = url
+        .split_once("://")
+        .and_then(|it| it.1.rsplit_once(':'))
+        .map_or("", |it| it.0);
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 impl Broker {
@@ -89,14 +99,20 @@ impl Broker {
                 BrokerError::Invalid(format!("advertisedListeners has no listener {name:?}"))
             })?,
         };
-        Ok(Lookup { urls: urls.clone(), through_service_url: !self.is_clustered() && is_loopback(urls.binary()) })
+        Ok(Lookup {
+            urls: urls.clone(),
+            through_service_url: !self.is_clustered() && is_loopback(urls.binary()),
+        })
     }
 }
 
 /// By default it is found at the internal listener's addresses, and at `advertisedAddress` for the
 /// schemes that this lacks.
 pub(super) fn advertised(config: &Config, ports: Ports) -> Member {
-    let (host, mut urls) = (config.advertised_host().trim_matches(['[', ']']), Urls::default());
+    let (host, mut urls) = (
+        config.advertised_host().trim_matches(['[', ']']),
+        Urls::default(),
+    );
     for scheme in Scheme::ALL {
         let port = config.port(scheme).map(|port| match scheme {
             Scheme::Pulsar => ports.broker,
@@ -107,18 +123,36 @@ pub(super) fn advertised(config: &Config, ports: Ports) -> Member {
             set(&mut urls, scheme, host, port);
         }
     }
-    let (internal, others): (Vec<_>, Vec<_>) = (config.network.advertised_listeners.iter()).partition(|it| Some(&*it.name) == config.internal_listener());
+    let (internal, others): (Vec<_>, Vec<_>) = (config.network.advertised_listeners.iter())
+        .partition(|it| Some(&*it.name) == config.internal_listener());
     for one in internal {
         set(&mut urls, one.scheme, &one.host.0, one.port);
     }
-    let mut listeners = BTreeMap::from_iter(config.internal_listener().map(|it| (it.to_owned(), urls.clone())));
+    let mut listeners = BTreeMap::from_iter(
+        config
+            .internal_listener()
+            .map(|it| (it.to_owned(), urls.clone())),
+    );
     for one in others {
         // The internal addresses are of no use to a client that has asked for others.
-        let web_only = || Urls { broker_url: String::new(), broker_url_tls: String::new(), ..urls.clone() };
-        set(listeners.entry(one.name.clone()).or_insert_with(web_only), one.scheme, &one.host.0, one.port);
+        let web_only = || Urls {
+            broker_url: String::new(),
+            broker_url_tls: String::new(),
+            ..urls.clone()
+        };
+        set(
+            listeners.entry(one.name.clone()).or_insert_with(web_only),
+            one.scheme,
+            &one.host.0,
+            one.port,
+        );
     }
     Member {
-        id: urls.web(false).split_once("://").map_or("", |it| it.1).to_owned(),
+        id: urls
+            .web(false)
+            .split_once("://")
+            .map_or("", |it| it.1)
+            .to_owned(),
         machine: rustix::system::uname().nodename().to_string_lossy().into(),
         is_leaving: false,
         urls,

@@ -34,7 +34,12 @@ struct Setup {
 }
 
 /// Several brokers may do this at once.
-pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Urls, is_clustered: bool) -> Result<(), BrokerError> {
+pub async fn prepare(
+    catalog: &Catalog,
+    cluster: &str,
+    own: &Urls,
+    is_clustered: bool,
+) -> Result<(), BrokerError> {
     loop {
         match try_prepare(catalog, cluster, own, is_clustered).await {
             Err(BrokerError::Metadata(MetadataError::Conflict(_))) if is_clustered => {}
@@ -43,7 +48,12 @@ pub async fn prepare(catalog: &Catalog, cluster: &str, own: &Urls, is_clustered:
     }
 }
 
-async fn try_prepare(catalog: &Catalog, cluster: &str, own: &Urls, is_clustered: bool) -> Result<(), BrokerError> {
+async fn try_prepare(
+    catalog: &Catalog,
+    cluster: &str,
+    own: &Urls,
+    is_clustered: bool,
+) -> Result<(), BrokerError> {
     check_entity_name("cluster", cluster)?;
     let setup = Setup {
         is_clustered,

@@ -16,7 +16,7 @@ pub const CLUSTERS: &str = "/admin/clusters";
 pub const TENANTS: &str = "/admin/policies";
 pub const INTENTS: &str = "/geminga/intents";
 pub const SETUP: &str = "/geminga/setup";
-const TOPIC_POLICIES: &str = "/geminga/topic-policies";
+pub const TOPIC_POLICIES: &str = "/geminga/topic-policies";
 const RUNS: &str = "/counters/producer-name";
 
 /// The version of the records under `/geminga`.

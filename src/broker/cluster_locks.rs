@@ -52,7 +52,9 @@ pub struct ClusterLock(Option<(Broker, Arc<dyn SharedStore>, String, Exclusive)>
 
 impl Drop for ClusterLock {
     fn drop(&mut self) {
-        let Some((broker, store, path, turn)) = self.0.take() else { return };
+        let Some((broker, store, path, turn)) = self.0.take() else {
+            return;
+        };
         tokio::spawn(async move {
             // This broker's next holder waits, or this release would be of its claim.
             let _turn = turn;
@@ -71,8 +73,13 @@ pub struct TenancyTurn<'a> {
 
 impl Broker {
     /// On return, cached reads show all that earlier holders wrote.
-    pub(super) async fn cluster_lock(&self, name: LockName<'_>) -> Result<ClusterLock, BrokerError> {
-        let Some(seat) = &self.0.seat else { return Ok(ClusterLock(None)) };
+    pub(super) async fn cluster_lock(
+        &self,
+        name: LockName<'_>,
+    ) -> Result<ClusterLock, BrokerError> {
+        let Some(seat) = &self.0.seat else {
+            return Ok(ClusterLock(None));
+        };
         let (store, name) = (&seat.store, name.text());
         let path = format!("{LOCKS}/{}", form_encode(&name));
         let take = async {
@@ -80,7 +87,9 @@ impl Broker {
             let lock = ClusterLock(Some((self.clone(), store.clone(), path.clone(), turn)));
             let mut changes = store.watch(LOCKS).await?;
             while let Err(error) = store.claim(&path, self.id().to_owned().into()).await {
-                let MetadataError::Conflict(_) = error else { return Err(error) };
+                let MetadataError::Conflict(_) = error else {
+                    return Err(error);
+                };
                 while matches!(changes.next().await, Change::Node(other) if *other != *path) {}
             }
             store.sync().await.map(|()| lock)
@@ -91,6 +100,9 @@ impl Broker {
 
     pub(super) async fn tenancy_turn(&self) -> Result<TenancyTurn<'_>, BrokerError> {
         let _here = self.0.tenancy.lock().await;
-        Ok(TenancyTurn { _everywhere: self.cluster_lock(LockName::Tenancy).await?, _here })
+        Ok(TenancyTurn {
+            _everywhere: self.cluster_lock(LockName::Tenancy).await?,
+            _here,
+        })
     }
 }

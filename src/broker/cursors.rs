@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Broker, BrokerError,
     lifecycle::no_subscription,
-    peers::topics::{Expire, Reset, Subscriptions},
     operations::check_persistent,
+    peers::topics::{Expire, Reset, Subscriptions},
     topic::{SeekTarget, Topic, cursors::Place},
 };
 use crate::names::{SubscriptionName, TopicName};
@@ -29,8 +29,16 @@ impl Broker {
     /// Loads a persistent topic, or each of its partitions. `what` names the purpose.
     pub async fn parts(&self, name: &TopicName, what: &str) -> Result<Vec<Part>, BrokerError> {
         check_persistent(name, what)?;
-        let each = self.ask_each(name, |log| Subscriptions { log }).await?.into_iter();
-        Ok(each.map(|(name, subscriptions)| Part { name, subscriptions }).collect())
+        let each = self
+            .ask_each(name, |log| Subscriptions { log })
+            .await?
+            .into_iter();
+        Ok(each
+            .map(|(name, subscriptions)| Part {
+                name,
+                subscriptions,
+            })
+            .collect())
     }
 
     /// The parts that have the subscription. Fails if none has.
@@ -81,8 +89,15 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         let parts = (self.parts_with(name, &subscription, "resetting a cursor")).await?;
         self.detach(|broker| async move {
-            let reset = |log| Reset { log, subscription: subscription.clone(), time_ms };
-            broker.ask_owners(parts.into_iter().map(|it| it.name).collect(), reset).await.map(drop)
+            let reset = |log| Reset {
+                log,
+                subscription: subscription.clone(),
+                time_ms,
+            };
+            broker
+                .ask_owners(parts.into_iter().map(|it| it.name).collect(), reset)
+                .await
+                .map(drop)
         })
         .await
     }
@@ -92,8 +107,15 @@ impl Broker {
         let time_ms = (self.clock().now_ms()).saturating_sub(u64::from(seconds) * 1000);
         let parts = BTreeMap::from_iter(parts.into_iter().map(|it| (it.name, it.subscriptions)));
         self.detach(|broker| async move {
-            let expire = |log| Expire { subscriptions: parts[&log].clone(), log, time_ms };
-            broker.ask_owners(parts.keys().cloned().collect(), expire).await.map(drop)
+            let expire = |log| Expire {
+                subscriptions: parts[&log].clone(),
+                log,
+                time_ms,
+            };
+            broker
+                .ask_owners(parts.keys().cloned().collect(), expire)
+                .await
+                .map(drop)
         })
         .await
     }

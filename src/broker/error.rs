@@ -103,7 +103,7 @@ pub enum BrokerError {
 
 impl BrokerError {
     /// The nearest error that can be sent to another broker.
-    pub(super) fn portable(self) -> Self {
+    pub fn portable(self) -> Self {
         match self {
             Self::Name(_) => Self::Invalid(self.to_string()),
             Self::Unsupported(_) => Self::NotAllowed(self.to_string()),

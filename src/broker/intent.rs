@@ -94,7 +94,11 @@ fn is_refusal(error: &BrokerError) -> bool {
 /// The topic that a child of `INTENTS` is about.
 pub fn topic_of(child: &str) -> Option<TopicName> {
     let name = form_decode(child)?;
-    let scheme = if name.contains("://") { "" } else { "persistent://" };
+    let scheme = if name.contains("://") {
+        ""
+    } else {
+        "persistent://"
+    };
     TopicName::parse(&format!("{scheme}{name}")).ok()
 }
 
@@ -102,7 +106,8 @@ pub fn topic_of(child: &str) -> Option<TopicName> {
 pub async fn unfinished(catalog: &Catalog) -> Result<HashMap<TopicName, Intent>, BrokerError> {
     let mut intents = HashMap::new();
     for child in catalog.children(INTENTS).await? {
-        let topic = topic_of(&child).ok_or_else(|| damaged(INTENTS, format!("{child} names no topic")))?;
+        let topic =
+            topic_of(&child).ok_or_else(|| damaged(INTENTS, format!("{child} names no topic")))?;
         if let Some((intent, _)) = catalog.read_own(&intent_path(&topic)).await? {
             intents.insert(topic, intent);
         }
@@ -157,11 +162,19 @@ impl Broker {
     }
 
     /// Learns what other brokers have committed or finished. Standalone has nothing to learn.
-    pub(super) async fn reread_intent(&self, topic: &TopicName) -> Result<Option<Intent>, BrokerError> {
+    pub(super) async fn reread_intent(
+        &self,
+        topic: &TopicName,
+    ) -> Result<Option<Intent>, BrokerError> {
         if !self.is_clustered() {
             return Ok(None);
         }
-        let intent = self.0.catalog.read_own::<Intent>(&intent_path(topic)).await?.map(|it| it.0);
+        let intent = self
+            .0
+            .catalog
+            .read_own::<Intent>(&intent_path(topic))
+            .await?
+            .map(|it| it.0);
         self.note(topic, intent.clone());
         Ok(intent)
     }
@@ -193,7 +206,10 @@ impl Broker {
         self.announce(topic);
         counted?;
         let step = |log| async move {
-            let step = Step { log: TopicName::clone(&log), action: action.clone() };
+            let step = Step {
+                log: TopicName::clone(&log),
+                action: action.clone(),
+            };
             let outcome = self.ask_owner(&log, step).await;
             outcome.err().map(|error| (log, error))
         };
@@ -236,7 +252,10 @@ impl Broker {
 
     /// One step, on the log's owner.
     pub(super) async fn apply(&self, action: &Action, log: &TopicName) -> Result<(), BrokerError> {
-        let deletes = matches!(action, Action::DeleteTopic | Action::DeleteUnusedTopic | Action::DeletePartition);
+        let deletes = matches!(
+            action,
+            Action::DeleteTopic | Action::DeleteUnusedTopic | Action::DeletePartition
+        );
         let _closed = match deletes && self.is_clustered() {
             true => Some(self.close_for_deletion(log).await?),
             false => None,
@@ -291,11 +310,23 @@ impl Broker {
     }
 
     /// The locks of the broker that deletes do not keep this one from loading the log.
-    async fn close_for_deletion(&self, log: &TopicName) -> Result<(Exclusive, Tenure), BrokerError> {
-        let held = (self.0.locks.exclusive(Scope::Log(log.clone())).await, self.tenure(log)?);
+    async fn close_for_deletion(
+        &self,
+        log: &TopicName,
+    ) -> Result<(Exclusive, Tenure), BrokerError> {
+        let held = (
+            self.0.locks.exclusive(Scope::Log(log.clone())).await,
+            self.tenure(log)?,
+        );
         // A call can arrive after its caller has given up, and the name has been taken again.
-        if !self.reread_intent(&whole_topic(log)).await?.is_some_and(|it| it.deletes_topic() || matches!(it.action, Action::DeletePartition)) {
-            return Err(BrokerError::Invalid(format!("topic {log} is not being deleted")));
+        if !self
+            .reread_intent(&whole_topic(log))
+            .await?
+            .is_some_and(|it| it.deletes_topic() || matches!(it.action, Action::DeletePartition))
+        {
+            return Err(BrokerError::Invalid(format!(
+                "topic {log} is not being deleted"
+            )));
         }
         self.unload_here(log, true).await?;
         self.0.policies.agenda().forget(&whole_topic(log));

@@ -21,8 +21,8 @@ use crate::names::{Domain, NamespaceName, TopicName, form_decode};
 const BACKLOG: usize = 256;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-/// One for each namespace that has watches.
-pub(super) type Channels = HashMap<NamespaceName, broadcast::Sender<TopicName>>;
+/// One for each namespace that has watches. `None` means that any topic may have changed.
+pub(super) type Channels = HashMap<NamespaceName, broadcast::Sender<Option<TopicName>>>;
 
 impl Broker {
     /// The persistent ones of `topics_in`.
@@ -43,9 +43,20 @@ impl Broker {
         namespace: &NamespaceName,
         domains: &[Domain],
     ) -> Result<Vec<TopicName>, BrokerError> {
+        self.check_namespace(namespace).await?;
+        self.stored_topics(namespace, domains).await
+    }
+
+    /// The same, even of a namespace that is being deleted.
+    pub(super) async fn stored_topics(
+        &self,
+        namespace: &NamespaceName,
+        domains: &[Domain],
+    ) -> Result<Vec<TopicName>, BrokerError> {
         let mut names = BTreeSet::new();
         for &domain in domains {
-            for name in self.partitioned_topics(namespace, domain).await? {
+            let folder = partitioned_folder(namespace, domain);
+            for name in self.names_in(&folder, namespace, domain).await? {
                 if let Some(topic) = self.read_partitioned(&name).await? {
                     names.extend(TopicKind::Partitioned(topic).logs(&name)?);
                 }
@@ -102,7 +113,13 @@ impl Broker {
         if let Some(channel) = topics.watched.get(topic.namespace())
             && topic.is_persistent()
         {
-            let _ = channel.send(topic.clone());
+            let _ = channel.send(Some(topic.clone()));
+        }
+    }
+
+    pub(super) fn announce_all(&self) {
+        for channel in self.0.topics.lock().watched.values() {
+            let _ = channel.send(None);
         }
     }
 
@@ -112,6 +129,7 @@ impl Broker {
         namespace: NamespaceName,
         pattern: TopicPattern,
     ) -> Result<TopicWatch, BrokerError> {
+        self.follow_logs().await?;
         let changes = (self.0.topics.lock().watched.entry(namespace.clone()))
             .or_insert_with(|| broadcast::Sender::new(BACKLOG))
             .subscribe();
@@ -131,7 +149,7 @@ pub struct TopicWatch {
     broker: Broker,
     namespace: NamespaceName,
     pattern: TopicPattern,
-    changes: broadcast::Receiver<TopicName>,
+    changes: broadcast::Receiver<Option<TopicName>>,
     topics: BTreeSet<TopicName>,
 }
 
@@ -155,9 +173,9 @@ impl TopicWatch {
     pub async fn changed(&mut self) -> TopicChange {
         loop {
             let read = match self.changes.recv().await {
-                Ok(topic) if !self.pattern.matches(&topic) => continue,
-                Ok(topic) => self.reread(&topic).await.ok(),
-                Err(RecvError::Lagged(_) | RecvError::Closed) => None,
+                Ok(Some(topic)) if !self.pattern.matches(&topic) => continue,
+                Ok(Some(topic)) => self.reread(&topic).await.ok(),
+                Ok(None) | Err(RecvError::Lagged(_) | RecvError::Closed) => None,
             };
             let change = match read {
                 Some(change) => change,

@@ -66,10 +66,14 @@ pub use operations::PropertyChange;
 pub use pattern::TopicPattern;
 pub use registry::TopicKind;
 pub use tenancy::{BookieAffinity, LocalPolicies, NamespaceSpec, PolicyOwner};
-pub use txn::CoordinatorStats;
+pub use txn::{CoordinatorStats, seat_of as coordinator_seat};
 
 use crate::{
-    clock::Clock, cluster::{Joining, Member}, config::Config, ledger::Quorum, managed_ledger::LogStore,
+    clock::Clock,
+    cluster::{Joining, Member},
+    config::Config,
+    ledger::Quorum,
+    managed_ledger::LogStore,
     metadata::MetadataStore,
 };
 use catalog::Catalog;
@@ -146,7 +150,12 @@ impl Broker {
     ) -> Result<Self, BrokerError> {
         let member = address::advertised(&config, ports);
         let catalog = Catalog::new(metadata);
-        let prepared = bootstrap::prepare(&catalog, &config.network.cluster_name, &member.urls, joining.is_some());
+        let prepared = bootstrap::prepare(
+            &catalog,
+            &config.network.cluster_name,
+            &member.urls,
+            joining.is_some(),
+        );
         let (prepared, run) = join(prepared, catalog.next_run()).await;
         prepared?;
         // From before anything is read, so that no change falls in between.
@@ -154,7 +163,9 @@ impl Broker {
         let topics = registry::Topics::new(intent::unfinished(&catalog).await?);
         let settings = settings::Settings::load(config, &catalog).await?;
         let seat = match joining {
-            Some(joining) => Some(serving::Seat::take(&settings.current(), joining, member.clone()).await?),
+            Some(joining) => {
+                Some(serving::Seat::take(&settings.current(), joining, member.clone()).await?)
+            }
             None => None,
         };
         let broker = Self(Arc::new(Shared {
@@ -206,7 +217,12 @@ impl Broker {
     pub async fn shutdown(&self) -> Result<(), BrokerError> {
         self.leave_cluster().await;
         self.0.stopping.store(true, Ordering::SeqCst);
-        self.0.chores.get().into_iter().flatten().for_each(AbortHandle::abort);
+        self.0
+            .chores
+            .get()
+            .into_iter()
+            .flatten()
+            .for_each(AbortHandle::abort);
         self.0.ledgers_listed.send_replace(true);
         // A stuck change must not keep the other topics from storing their acknowledgements. The
         // second round is for the loads that were under way.

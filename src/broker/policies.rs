@@ -88,12 +88,17 @@ impl Broker {
         topic: &TopicName,
     ) -> Result<Arc<TopicPolicy>, BrokerError> {
         let resolved = self.read_layers(topic).await?.resolve(&self.config());
-        Ok(Arc::new(resolved.map_err(|it| unreadable(topic, it))?))
+        let resolved = resolved.map_err(|it| unreadable(topic, it))?;
+        let affinity = self.affinity(topic.namespace()).await?.map(Arc::new);
+        Ok(Arc::new(TopicPolicy {
+            affinity,
+            ..resolved
+        }))
     }
 
     async fn read_layers(&self, topic: &TopicName) -> Result<Layers, BrokerError> {
         let path = topic_policies_path(&whole_topic(topic));
-        let stored = self.0.catalog.read_own::<TopicRecord>(&path).await?;
+        let stored = self.0.catalog.read_own_cached::<TopicRecord>(&path).await?;
         let stored = stored.map(|(it, _)| it).unwrap_or_default();
         Ok(Layers {
             topic: stored.policies,
@@ -277,6 +282,11 @@ impl Broker {
 
     /// Returns once no topic of the namespace, or of any, goes by what was stored before.
     async fn tell_topics(&self, namespace: Option<&NamespaceName>) {
+        if self.is_clustered() {
+            return self
+                .retell(|log| namespace.is_none_or(|it| it == log.namespace()))
+                .await;
+        }
         // In this order, a load that ends meanwhile is seen by one or the other.
         let busy = self.0.locks.busy_topics();
         let loaded = self.loaded().into_iter().map(|(log, _)| whole_topic(&log));
@@ -298,6 +308,26 @@ impl Broker {
         for_all(Vec::from_iter(BTreeSet::from_iter(names)), tell).await;
     }
 
+    /// The same under each log's lock alone, since a topic's may be waiting for another broker.
+    pub(super) async fn retell(&self, wanted: impl Fn(&TopicName) -> bool) {
+        // In this order, a load that ends meanwhile is seen by one or the other.
+        let logs = self
+            .0
+            .locks
+            .busy_logs()
+            .into_iter()
+            .chain(self.loaded().into_iter().map(|it| it.0));
+        let tell = |log: TopicName| async move {
+            let _log = self.0.locks.exclusive(Scope::Log(log.clone())).await;
+            self.tell_loaded(&log, vec![log.clone()]).await;
+        };
+        for_all(
+            Vec::from_iter(BTreeSet::from_iter(logs.filter(wanted))),
+            tell,
+        )
+        .await;
+    }
+
     /// The caller owns the topic that has these logs.
     async fn tell_loaded(&self, name: &TopicName, logs: Vec<TopicName>) {
         let policy = self.resolve_policy(name).await;
@@ -308,7 +338,7 @@ impl Broker {
                 // Left running, it could delete what the new policy keeps.
                 (Some(_), Err(error)) => {
                     tracing::error!("unloading {log}: {error}");
-                    if let Err(error) = self.unload(&log, true).await {
+                    if let Err(error) = self.unload_here(&log, true).await {
                         tracing::error!("cannot close {log}: {error}");
                     }
                 }
@@ -328,11 +358,4 @@ fn check_whole(name: &TopicName) -> Result<(), BrokerError> {
         let reason = format!("{name} is a partition: its policies are those of {topic}");
         Err(BrokerError::Invalid(reason))
     })
-}
-
-impl Broker {
-    /// Runs for the broker's life, and applies what other brokers change.
-    pub(super) async fn follow_changes(self) {
-        // todo: state
-    }
 }

@@ -15,10 +15,13 @@ use super::{
     catalog::{self, partitioned_path},
     cluster_locks::{ClusterLock, LockName},
     intent::Intent,
-    peers::{Call, topics::{Stats, Unload}},
-    serving::moving,
     listing::Channels,
     locks::{self, Scope},
+    peers::{
+        Call,
+        topics::{Stats, Unload},
+    },
+    serving::moving,
     stats::{StatsOptions, TopicStats},
     topic::Topic,
     transient::Transient,
@@ -200,18 +203,36 @@ impl Broker {
         name: &TopicName,
     ) -> Result<(TopicKind, Vec<(TopicName, TopicStats)>), BrokerError> {
         let (kind, options) = (self.kind(name).await?, StatsOptions::default());
-        let each = self.ask_owners(kind.logs(name)?, |log| Stats { log, options }).await?;
+        let each = self
+            .ask_owners(kind.logs(name)?, |log| Stats { log, options })
+            .await?;
         Ok((kind, each))
     }
 
     /// Of a plain topic or a partition, wherever it is served. Loads it.
-    pub async fn stats_of(&self, log: &TopicName, options: StatsOptions) -> Result<TopicStats, BrokerError> {
-        self.ask_owner(log, Stats { log: log.clone(), options }).await
+    pub async fn stats_of(
+        &self,
+        log: &TopicName,
+        options: StatsOptions,
+    ) -> Result<TopicStats, BrokerError> {
+        self.ask_owner(
+            log,
+            Stats {
+                log: log.clone(),
+                options,
+            },
+        )
+        .await
     }
 
     /// Asks each partition in order, or the topic itself, even if one refuses.
-    pub(crate) async fn ask_each<C: Call>(&self, name: &TopicName, call: impl Fn(TopicName) -> C + Sync) -> Result<Vec<(TopicName, C::Reply)>, BrokerError> {
-        self.ask_owners(self.kind(name).await?.logs(name)?, call).await
+    pub(crate) async fn ask_each<C: Call>(
+        &self,
+        name: &TopicName,
+        call: impl Fn(TopicName) -> C + Sync,
+    ) -> Result<Vec<(TopicName, C::Reply)>, BrokerError> {
+        self.ask_owners(self.kind(name).await?.logs(name)?, call)
+            .await
     }
 
     pub async fn kind(&self, name: &TopicName) -> Result<TopicKind, BrokerError> {
@@ -333,7 +354,11 @@ impl Broker {
     }
 
     /// The caller holds the topic.
-    pub(super) async fn load(&self, name: &TopicName, kind: &TopicKind) -> Result<Topic, BrokerError> {
+    pub(super) async fn load(
+        &self,
+        name: &TopicName,
+        kind: &TopicKind,
+    ) -> Result<Topic, BrokerError> {
         self.load_past(name, kind, false).await
     }
 
@@ -347,12 +372,19 @@ impl Broker {
     async fn check_unchanged(&self, log: &TopicName, is_changing: bool) -> Result<(), BrokerError> {
         let intent = self.reread_intent(&whole_topic(log)).await?;
         if intent.is_some_and(|it| it.deletes_topic() || (it.blocks(log) && !is_changing)) {
-            return Err(BrokerError::Unavailable(format!("topic {log} is being changed")));
+            return Err(BrokerError::Unavailable(format!(
+                "topic {log} is being changed"
+            )));
         }
         self.find(log).await?.map(drop).ok_or_else(|| missing(log))
     }
 
-    async fn load_past(&self, name: &TopicName, kind: &TopicKind, is_changing: bool) -> Result<Topic, BrokerError> {
+    async fn load_past(
+        &self,
+        name: &TopicName,
+        kind: &TopicKind,
+        is_changing: bool,
+    ) -> Result<Topic, BrokerError> {
         if let TopicKind::Partitioned(topic) = kind {
             return Err(BrokerError::NotAllowed(format!(
                 "topic {name} has {} partitions, and only those can be opened",
@@ -411,10 +443,21 @@ impl Broker {
 
     /// The caller owns the topic. Without `force`, refuses while clients are attached.
     pub(super) async fn unload(&self, name: &TopicName, force: bool) -> Result<(), BrokerError> {
-        self.ask_owner(name, Unload { log: name.clone(), force }).await
+        self.ask_owner(
+            name,
+            Unload {
+                log: name.clone(),
+                force,
+            },
+        )
+        .await
     }
 
-    pub(super) async fn unload_here(&self, name: &TopicName, force: bool) -> Result<(), BrokerError> {
+    pub(super) async fn unload_here(
+        &self,
+        name: &TopicName,
+        force: bool,
+    ) -> Result<(), BrokerError> {
         if let Some(topic) = self.if_loaded(name) {
             match topic.close(force).await {
                 Err(error @ BrokerError::InUse(_)) => return Err(error),

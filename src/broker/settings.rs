@@ -6,13 +6,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify};
 
-use super::{Broker, BrokerError, catalog::Catalog, locks::Scope};
+use super::{Broker, BrokerError, catalog::Catalog, cluster_locks::LockName, locks::Scope};
 use crate::{
     config::{Config, ConfigError, HIDDEN, declaration},
     metadata::Expect,
 };
 
-const PATH: &str = "/admin/configuration";
+pub(super) const PATH: &str = "/admin/configuration";
 
 /// Values as they were sent, by key.
 type Stored = BTreeMap<String, String>;
@@ -93,6 +93,7 @@ impl Broker {
         self.detach(|broker| async move {
             let (settings, catalog) = (&broker.0.settings, &broker.0.catalog);
             let _turn = settings.turn.lock().await;
+            let _everywhere = broker.cluster_lock(LockName::Settings).await?;
             let mut stored = read(catalog).await?;
             let was_stored = stored.remove(&key).is_some();
             if value.is_some() || !was_stored {
@@ -117,13 +118,28 @@ impl Broker {
         .await
     }
 
+    /// After another broker may have changed them.
+    pub(super) async fn reread_settings(&self) -> Result<(), BrokerError> {
+        let settings = &self.0.settings;
+        let _turn = settings.turn.lock().await;
+        let config = overlay(&settings.started_with, &read(&self.0.catalog).await?).0;
+        self.put_in_force(Arc::new(config)).await
+    }
+
     async fn put_in_force(&self, config: Arc<Config>) -> Result<(), BrokerError> {
         *self.0.settings.current.write() = config.clone();
         self.grants_changed();
         // A load shares its namespace. So those that have read the old settings end before this
         // does, and their topics are among the loaded ones.
-        for name in self.all_namespaces().await {
-            self.0.locks.exclusive(Scope::Namespace(name)).await;
+        if self.is_clustered() {
+            // There its holder may be waiting for another broker, and a load holds its log too.
+            for log in self.0.locks.busy_logs() {
+                self.0.locks.exclusive(Scope::Log(log)).await;
+            }
+        } else {
+            for name in self.all_namespaces().await {
+                self.0.locks.exclusive(Scope::Namespace(name)).await;
+            }
         }
         for (_, topic) in self.loaded() {
             topic.set_config(config.clone());

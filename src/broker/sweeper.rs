@@ -20,7 +20,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 impl Broker {
     pub(super) async fn run_sweeper(self) {
         // A cluster goes by the age of ledgers instead.
-        let earlier = if self.is_clustered() { Vec::new() } else { self.list_ledgers().await };
+        let earlier = if self.is_clustered() {
+            Vec::new()
+        } else {
+            self.list_ledgers().await
+        };
         self.0.ledgers_listed.send_replace(true);
         tokio::join!(
             self.delete_orphans(earlier),

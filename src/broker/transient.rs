@@ -1,5 +1,6 @@
 //! Which plain non-persistent topics exist. One that was asked for has a record in the metadata
 //! store. One that was created by its first client is known in memory only, and goes when unused.
+//! In a cluster its owner also shows it by a node that ends with the session.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,6 +18,7 @@ use crate::{
 };
 
 const RECORDS: &str = "/geminga/topics";
+const SIGNS: &str = "/geminga/transient-topics";
 /// A topic goes when two checks in a row, and the time between them, have seen no client.
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -47,6 +49,10 @@ fn record_path(name: &TopicName) -> String {
     format!("{RECORDS}/{}", name.storage_name())
 }
 
+fn sign_path(name: &TopicName) -> String {
+    format!("{SIGNS}/{}", name.storage_name())
+}
+
 impl Broker {
     /// Deleting and listing need no such check, so what an earlier run made can be cleared away.
     pub(super) fn check_domain(&self, name: &TopicName) -> Result<(), BrokerError> {
@@ -60,11 +66,35 @@ impl Broker {
     /// The caller owns the name and has found it free.
     pub(super) async fn add_transient(&self, name: &TopicName) -> Result<(), BrokerError> {
         let _room = self.make_room(name, 1).await?;
+        if let Some(seat) = &self.0.seat {
+            seat.store
+                .claim(&sign_path(name), self.id().to_owned().into())
+                .await?;
+        }
         let mut topics = self.0.topics.lock();
         topics.promises.remove(name);
         topics.transient.unused.insert(name.clone(), false);
         topics.transient.added.notify_one();
         Ok(())
+    }
+
+    /// Ends those that are `gone`. A sign that stays is taken for a topic until the session ends.
+    pub(super) async fn forget_transient(&self, gone: impl Fn(&TopicName) -> bool) {
+        let names = Vec::from_iter(
+            self.0
+                .topics
+                .lock()
+                .transient
+                .unused
+                .extract_if(|name, _| gone(name))
+                .map(|it| it.0),
+        );
+        if let Some(seat) = &self.0.seat {
+            for_all(names, |name| async move {
+                seat.store.release(&sign_path(&name)).await
+            })
+            .await;
+        }
     }
 
     /// Gives a plain non-persistent topic a record, unless it has one. Without that it would end
@@ -101,7 +131,7 @@ impl Broker {
     }
 
     pub(super) async fn delete_non_persistent(&self, name: &TopicName) -> Result<(), BrokerError> {
-        self.0.topics.lock().transient.unused.remove(name);
+        self.forget_transient(|it| it == name).await;
         Ok(self.0.catalog.remove(&record_path(name)).await?)
     }
 
@@ -114,7 +144,8 @@ impl Broker {
         }
         let path = record_path(name);
         let record = self.0.catalog.read_own::<Record>(&path).await?;
-        Ok(record.is_some())
+        Ok(record.is_some()
+            || (self.is_clustered() && self.0.catalog.exists(&sign_path(name)).await?))
     }
 
     pub(super) async fn non_persistent_topics(
@@ -124,6 +155,13 @@ impl Broker {
         let domain = Domain::NonPersistent;
         let folder = format!("{RECORDS}/{namespace}/{}", domain.as_str());
         let mut names = self.names_in(&folder, namespace, domain).await?;
+        if self.is_clustered() {
+            let signs = format!("{SIGNS}/{namespace}/{}", domain.as_str());
+            names.extend(self.names_in(&signs, namespace, domain).await?);
+            names.sort();
+            names.dedup();
+            return Ok(names);
+        }
         let topics = self.0.topics.lock();
         let transient = topics.transient.unused.keys();
         names.extend(transient.filter(|it| it.namespace() == namespace).cloned());
@@ -162,14 +200,14 @@ impl Broker {
         if in_use || !was_unused {
             return Ok(());
         }
-        match self.unload(&name, false).await {
+        match self.unload_here(&name, false).await {
             Err(BrokerError::InUse(_)) => {
                 self.0.topics.lock().transient.note_use(&name);
                 return Ok(());
             }
             outcome => outcome?,
         }
-        self.0.topics.lock().transient.unused.remove(&name);
+        self.forget_transient(|it| *it == name).await;
         // It may have been given a record meanwhile, and then stays.
         if self.non_persistent_exists(&name).await? {
             return Ok(());

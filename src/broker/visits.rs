@@ -138,7 +138,10 @@ impl Broker {
     }
 
     pub(super) fn visit_soon(&self, logs: &[TopicName], delay: Duration) {
-        let (now, logs) = (Instant::now(), Vec::from_iter(logs.iter().filter(|log| self.serves(log))));
+        let (now, logs) = (
+            Instant::now(),
+            Vec::from_iter(logs.iter().filter(|log| self.serves(log))),
+        );
         self.0.policies.change(|agenda| {
             logs.iter()
                 .for_each(|log| agenda.discover(log, now + delay, now));
@@ -401,14 +404,33 @@ impl Broker {
         // A client that holds a loaded topic needs no lock, and may have come and gone since the
         // first round. So the last word is with what each log holds once it is closed.
         for log in &logs {
-            match self.ask_owner(log, Judge { log: log.clone(), closes: false }).await? {
+            match self
+                .ask_owner(
+                    log,
+                    Judge {
+                        log: log.clone(),
+                        closes: false,
+                    },
+                )
+                .await?
+            {
                 Verdict::Inactive => used.push(log),
                 Verdict::Unused if kind != TopicKind::Plain => {}
                 _ => return Ok(()),
             }
         }
         for log in used {
-            if self.ask_owner(log, Judge { log: log.clone(), closes: true }).await? != Verdict::Inactive {
+            if self
+                .ask_owner(
+                    log,
+                    Judge {
+                        log: log.clone(),
+                        closes: true,
+                    },
+                )
+                .await?
+                != Verdict::Inactive
+            {
                 return Ok(());
             }
         }
@@ -418,13 +440,26 @@ impl Broker {
     }
 
     /// For the broker that owns the topic, on the one that serves the log.
-    pub(super) async fn judge_here(&self, log: &TopicName, closes: bool) -> Result<Verdict, BrokerError> {
+    pub(super) async fn judge_here(
+        &self,
+        log: &TopicName,
+        closes: bool,
+    ) -> Result<Verdict, BrokerError> {
         let policy = self.resolve_policy(log).await?;
         let Some(rule) = self.inactivity(log, &policy) else {
             return Ok(Verdict::Active);
         };
-        if !self.0.policies.agenda().is_ripe(log, rule.after, Instant::now()) {
-            return Ok(if self.has_state(log).await? { Verdict::Active } else { Verdict::Unused });
+        if !self
+            .0
+            .policies
+            .agenda()
+            .is_ripe(log, rule.after, Instant::now())
+        {
+            return Ok(if self.has_state(log).await? {
+                Verdict::Active
+            } else {
+                Verdict::Unused
+            });
         }
         let is_inactive = match self.if_loaded(log) {
             _ if closes => {
@@ -444,6 +479,10 @@ impl Broker {
         if !is_inactive {
             self.note_use(log);
         }
-        Ok(if is_inactive { Verdict::Inactive } else { Verdict::Active })
+        Ok(if is_inactive {
+            Verdict::Inactive
+        } else {
+            Verdict::Active
+        })
     }
 }

@@ -32,12 +32,20 @@ impl Urls {
     /// Of the admin API: the one of the wanted kind, or else the other.
     pub fn web(&self, wants_tls: bool) -> &str {
         let is_tls = self.http_url.is_empty() || (wants_tls && !self.http_url_tls.is_empty());
-        if is_tls { &self.http_url_tls } else { &self.http_url }
+        if is_tls {
+            &self.http_url_tls
+        } else {
+            &self.http_url
+        }
     }
 
     /// Of the binary protocol, the plain one if there is one.
     pub fn binary(&self) -> &str {
-        if self.broker_url.is_empty() { &self.broker_url_tls } else { &self.broker_url }
+        if self.broker_url.is_empty() {
+            &self.broker_url_tls
+        } else {
+            &self.broker_url
+        }
     }
 }
 
@@ -49,6 +57,8 @@ impl Member {
     /// By its id, or as older clients do, by either of its web URLs.
     pub fn is_named(&self, name: &str) -> bool {
         let bare = |url| str::split_once(url, "://").map_or(url, |(_, rest)| rest);
-        [&self.urls.http_url, &self.urls.http_url_tls].iter().any(|it| !it.is_empty() && bare(it) == bare(name))
+        [&self.urls.http_url, &self.urls.http_url_tls]
+            .iter()
+            .any(|it| !it.is_empty() && bare(it) == bare(name))
     }
 }

@@ -34,7 +34,11 @@ pub struct Membership {
 impl Membership {
     /// A node under the same id is removed if it is from this machine, and otherwise given
     /// `patience` to expire. It is then a `Conflict`.
-    pub async fn join(store: Arc<dyn SharedStore>, own: Member, patience: Duration) -> Result<Self, MetadataError> {
+    pub async fn join(
+        store: Arc<dyn SharedStore>,
+        own: Member,
+        patience: Duration,
+    ) -> Result<Self, MetadataError> {
         let (path, deadline) = (format!("{BROKERS}/{}", own.id), Instant::now() + patience);
         while let Some(node) = store.get(&path).await? {
             if Notice::parse(&node.data).is_some_and(|it| it.broker.machine == own.machine) {
@@ -45,7 +49,12 @@ impl Membership {
                 return Err(MetadataError::Conflict(path));
             }
         }
-        let joined = Self { store, own: watch::Sender::new(own), roll: Default::default(), shown: Mutex::default() };
+        let joined = Self {
+            store,
+            own: watch::Sender::new(own),
+            roll: Default::default(),
+            shown: Mutex::default(),
+        };
         joined.round().await?;
         Ok(joined)
     }
@@ -90,15 +99,22 @@ impl Membership {
         let (store, mut shown) = (&self.store, self.shown.lock().await);
         let (own, epoch) = (self.own(), store.session().borrow().epoch);
         if *shown != Some((own.clone(), epoch)) {
-            let epoch = store.claim(&format!("{BROKERS}/{}", own.id), Notice::of_member(&own)).await?;
+            let epoch = store
+                .claim(&format!("{BROKERS}/{}", own.id), Notice::of_member(&own))
+                .await?;
             *shown = Some((own.clone(), epoch));
         }
         let leader = self.elect(&own).await?;
         let read = async |id: String| store.get_cached(&format!("{BROKERS}/{id}")).await;
-        let nodes = try_join_all(store.children_cached(BROKERS).await?.into_iter().map(read)).await?;
-        let members = nodes.into_iter().filter_map(|it| Some(Notice::parse(&it?.data)?.broker)).collect();
+        let nodes =
+            try_join_all(store.children_cached(BROKERS).await?.into_iter().map(read)).await?;
+        let members = nodes
+            .into_iter()
+            .filter_map(|it| Some(Notice::parse(&it?.data)?.broker))
+            .collect();
         let roll = Roll { members, leader };
-        self.roll.send_if_modified(|it| std::mem::replace(it, roll.clone()) != roll);
+        self.roll
+            .send_if_modified(|it| std::mem::replace(it, roll.clone()) != roll);
         Ok(())
     }
 
@@ -113,7 +129,9 @@ impl Membership {
                 Some(claim) => match Notice::parse(&claim.node.data).map(|it| it.broker) {
                     Some(_) if claim.is_own && own.is_leaving => self.store.release(LEADER).await,
                     Some(earlier_run) if !claim.is_own && earlier_run.id == own.id => {
-                        self.store.delete(LEADER, Expect::Version(claim.node.version)).await
+                        self.store
+                            .delete(LEADER, Expect::Version(claim.node.version))
+                            .await
                     }
                     leader => return Ok(leader),
                 },

@@ -19,7 +19,10 @@ pub struct Notice {
 }
 
 fn encode(mut theirs: Value, broker: &Member, is_closing: bool) -> Bytes {
-    theirs.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| *value != ""));
+    theirs
+        .as_object_mut()
+        .into_iter()
+        .for_each(|it| it.retain(|_, value| *value != ""));
     theirs["geminga"] = json!({ "format": FORMAT, "broker": broker, "isClosing": is_closing });
     theirs.to_string().into()
 }
@@ -47,7 +50,11 @@ impl Notice {
     }
 
     pub fn of_leader(own: &Member) -> Bytes {
-        encode(json!({ "brokerId": own.id, "serviceUrl": own.urls.web(false) }), own, false)
+        encode(
+            json!({ "brokerId": own.id, "serviceUrl": own.urls.web(false) }),
+            own,
+            false,
+        )
     }
 
     pub fn of_owner(own: &Member, is_closing: bool) -> Bytes {

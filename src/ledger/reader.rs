@@ -188,12 +188,12 @@ async fn fetch(pool: &Pool, ensemble: &[BookieId], merge: &mut Merge) {
             None => round.map(|()| true).await,
         };
         is_late |= !is_on_time;
-        if merge.advance() || (is_late && merge.ready > 0) {
-            return;
-        }
         for &(slot, _) in awaited.iter().filter(|_| !is_on_time) {
             merge.suspects.insert(slot);
             pool.note_slow(&ensemble[slot]);
+        }
+        if merge.advance() || (is_late && merge.ready > 0) {
+            return;
         }
         // Without a new failure, the replies ended where the bookies or the budget chose.
         if awaited.is_empty()

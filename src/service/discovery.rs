@@ -51,8 +51,8 @@ pub(super) fn found(
         Ok(owner) => {
             response.set_response(LookupType::Connect);
             let served = |url: String| Some(url).filter(|url| !url.is_empty());
-            response.broker_service_url = served(owner.broker_url);
-            response.broker_service_url_tls = served(owner.broker_url_tls);
+            response.broker_service_url = served(owner.urls.broker_url);
+            response.broker_service_url_tls = served(owner.urls.broker_url_tls);
             response.authoritative = Some(true);
             response.proxy_through_service_url = Some(owner.through_service_url);
         }

@@ -21,7 +21,9 @@ fn failure<T>(outcome: &Result<T, BrokerError>) -> Failure {
     let described = outcome.as_ref().err().map(|error| {
         let code = match error {
             // The one code after which the Java client reconnects and asks again.
-            BrokerError::Unavailable(_) => ServerError::TransactionCoordinatorNotFound,
+            BrokerError::Unavailable(_) | BrokerError::Elsewhere(_) => {
+                ServerError::TransactionCoordinatorNotFound
+            }
             other => errors::code(other),
         };
         (i32::from(code), error.to_string())

@@ -125,6 +125,7 @@ impl Cluster {
         Vec::from_iter(
             self.ledger_stats(topic)
                 .iter()
+                .filter(|it| it["entries"] != 0)
                 .map(|it| it["ledgerId"].as_i64().unwrap()),
         )
     }

@@ -14,7 +14,8 @@ use crate::{
         permission::Need,
         table::Routes,
     },
-    broker::{Broker, clusters::Assignment},
+    broker::{Broker, BrokerError, clusters::Assignment},
+    cluster::Member,
 };
 
 pub fn add(routes: &mut Routes) {
@@ -47,18 +48,26 @@ async fn check_local(broker: &Broker, cluster: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Older clients name a broker by either of its URLs.
-fn check_own(broker: &Broker, id: &str) -> Result<(), Refusal> {
-    let bare = |url| str::split_once(url, "://").map_or(url, |(_, rest)| rest);
-    if !broker.web_urls().any(|own| bare(own) == bare(id)) {
-        let reason = format!("broker {id} not found: this one is {}", broker.id());
-        return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
+pub(super) fn member_named(broker: &Broker, name: &str) -> Result<Member, BrokerError> {
+    let found = broker.members().into_iter().find(|it| it.is_named(name));
+    found.ok_or_else(|| {
+        BrokerError::NotFound(format!(
+            "broker {name} not found: this one is {}",
+            broker.id()
+        ))
+    })
+}
+
+/// Sends the caller on if it means another broker.
+fn check_own(broker: &Broker, name: &str) -> Result<(), BrokerError> {
+    match member_named(broker, name)? {
+        own if own.id == broker.id() => Ok(()),
+        other => Err(BrokerError::Elsewhere(other.into())),
     }
-    Ok(())
 }
 
 async fn list(State(broker): State<Broker>) -> Json<Vec<String>> {
-    names([broker.id()])
+    names(broker.members().iter().map(|it| &it.id))
 }
 
 async fn list_in(
@@ -66,11 +75,16 @@ async fn list_in(
     ClusterPath(cluster): ClusterPath,
 ) -> Reply<Vec<String>> {
     check_local(&broker, &cluster).await?;
-    Ok(names([broker.id()]))
+    Ok(list(State(broker)).await)
 }
 
-async fn leader(State(broker): State<Broker>) -> Json<Value> {
-    Json(json!({ "brokerId": broker.id(), "serviceUrl": broker.web_urls().next() }))
+async fn leader(State(broker): State<Broker>) -> Reply<Value> {
+    let leader = broker
+        .leader()
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "a leader is being elected"))?;
+    Ok(Json(
+        json!({ "brokerId": leader.id, "serviceUrl": leader.urls.web(false) }),
+    ))
 }
 
 async fn owned(
@@ -115,10 +129,11 @@ async fn check_quotas(State(broker): State<Broker>) -> Done {
     DONE
 }
 
-/// The options pace the handover of bundles to other brokers, of which there are none.
+/// Bundles are handed over as on SIGTERM, at the pace that the options ask for.
 async fn shut_down(State(broker): State<Broker>, options: Options) -> Done {
-    options.number::<i32>("maxConcurrentUnloadPerSec")?;
+    let per_second = options.number::<i32>("maxConcurrentUnloadPerSec")?;
     options.flag("forcedTerminateTopic")?;
+    broker.pace_handover(per_second.unwrap_or(0).max(0).cast_unsigned());
     broker.ask_to_stop();
     DONE
 }

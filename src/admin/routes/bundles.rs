@@ -7,7 +7,7 @@ use axum::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{NAMESPACE, names};
+use super::{NAMESPACE, brokers::member_named, names};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
@@ -102,16 +102,12 @@ async fn unload(
     BundlePath(name, bundle): BundlePath,
     options: Options,
 ) -> Done {
-    if let Some(wanted) = options.text("destinationBroker")
-        && wanted.rsplit("://").next() != Some(broker.id())
-    {
-        let reason = format!(
-            "there is no broker {wanted}: the only one is {}",
-            broker.id()
-        );
-        return Err(BrokerError::Invalid(reason).into());
-    }
-    broker.unload_bundle(&name, bundle).await?;
+    let to = options
+        .text("destinationBroker")
+        .map(|it| member_named(&broker, it))
+        .transpose();
+    let to = to.map_err(|error| BrokerError::Invalid(error.to_string()))?;
+    broker.unload_bundles(&name, Some(bundle), to).await?;
     DONE
 }
 
@@ -133,7 +129,7 @@ async fn split(
         .await?;
     (broker.split_bundle(&name, bundle, algorithm, positions.unwrap_or_default())).await?;
     if unload {
-        broker.unload_bundle(&name, bundle).await?;
+        broker.unload_bundles(&name, Some(bundle), None).await?;
     }
     DONE
 }

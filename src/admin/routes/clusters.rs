@@ -229,7 +229,13 @@ async fn isolated_brokers(
     ClusterPath(cluster): ClusterPath,
 ) -> Reply<Value> {
     let policies = broker.isolation_policies(&cluster).await?;
-    Ok(Json(json!([isolation_of(broker.id(), &policies)])))
+    Ok(Json(
+        broker
+            .members()
+            .iter()
+            .map(|it| isolation_of(&it.id, &policies))
+            .collect(),
+    ))
 }
 
 async fn isolated_broker(

@@ -14,7 +14,8 @@ use crate::{
     },
     broker::{
         Broker,
-        topic::{CompactionStatus, Topic},
+        peers::topics::{Compact, Compaction},
+        topic::CompactionStatus,
     },
 };
 
@@ -26,14 +27,12 @@ pub fn add(routes: &mut Routes) {
 }
 
 async fn start(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done {
-    let compact = |topic: Topic| async move { topic.compact().await };
-    broker.ask_each(&name, compact).await?;
+    broker.ask_each(&name, |log| Compact { log }).await?;
     DONE
 }
 
 async fn status(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
-    let ask = |topic: Topic| async move { topic.compaction_status().await };
-    let (_, statuses) = broker.ask_each(&name, ask).await?;
+    let statuses = broker.ask_each(&name, |log| Compaction { log }).await?;
     let ranked = statuses.iter().map(|(_, status)| match status {
         CompactionStatus::Running => (0, "RUNNING", ""),
         CompactionStatus::Failed(cause) => (1, "ERROR", cause.as_str()),

@@ -11,6 +11,7 @@ use crate::{
         permission::Need,
         table::Routes,
     },
+    broker::peers::calls,
     broker::{
         Broker, BrokerError, TopicKind,
         topic::{
@@ -61,22 +62,24 @@ async fn partitioned_internal_stats(
         let reason = format!("topic {name} is not partitioned: ask for its internalStats");
         return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     }
-    let show = Show {
-        broker: &broker,
-        metadata: false,
-    };
-    let ask = |topic: Topic| async move { topic.internals().await };
-    let (kind, each) = broker.ask_each(&name, ask).await?;
-    let (schemas, mut partitions) = (show.schemas(&name).await?, Map::new());
-    for (name, internals) in each {
-        partitions.insert(
-            name.to_string(),
-            show.topic(internals, schemas.clone()).await,
-        );
-    }
+    let kind = broker.kind(&name).await?;
+    let each = broker
+        .ask_owners(kind.logs(&name)?, |log| InternalStats { log })
+        .await?;
+    let partitions = Map::from_iter(
+        each.into_iter()
+            .map(|(log, shown)| (log.to_string(), shown)),
+    );
     Ok(Json(
         json!({ "metadata": metadata(&kind), "partitions": partitions }),
     ))
+}
+
+calls! {
+    InternalStats "internal-stats" { log: TopicName } -> Value = |broker| {
+        let (show, internals) = (Show { broker, metadata: false }, broker.topic(&log, false).await?.internals().await?);
+        Ok(show.topic(internals, show.schemas(&log).await?).await)
+    };
 }
 
 fn date(ms: Option<u64>) -> Option<String> {

@@ -47,7 +47,7 @@ async fn lookup(
     let listener = listener
         .filter(|name| !name.is_empty())
         .or(origin.listener.as_deref());
-    let found = broker.lookup(&name, listener).await?;
+    let found = broker.lookup(&name, listener).await?.urls;
     broker.check_reachable(&name).await?;
     Ok(Json(json!({
         "brokerUrl": found.broker_url,

@@ -14,6 +14,7 @@ mod lookup;
 mod messages;
 mod namespaces;
 mod operations;
+mod peers;
 mod policies;
 mod produce;
 mod resource_groups;
@@ -49,6 +50,7 @@ pub fn all() -> Routes {
     messages::add(&mut routes);
     namespaces::add(&mut routes);
     operations::add(&mut routes);
+    peers::add(&mut routes);
     policies::add(&mut routes);
     produce::add(&mut routes);
     resource_groups::add(&mut routes);

@@ -55,7 +55,7 @@ async fn unload_namespace(
     State(broker): State<Broker>,
     NamespacePath(name): NamespacePath,
 ) -> Done {
-    broker.unload_namespace(&name).await?;
+    broker.unload_bundles(&name, None, None).await?;
     DONE
 }
 

@@ -1,7 +1,6 @@
 //! The statistics of a topic, or of all its partitions.
 
 use axum::{Json, extract::State, http::StatusCode};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{TOPIC, topics::metadata};
@@ -13,15 +12,8 @@ use crate::{
         stats::{self, Detail},
         table::Routes,
     },
-    broker::{
-        Broker, BrokerError, TopicKind,
-        stats::{StatsOptions, TopicStats},
-    },
-    names::TopicName,
+    broker::{Broker, TopicKind, peers::topics::Stats, stats::StatsOptions},
 };
-
-/// How many partitions are asked at once.
-const FAN_OUT: usize = 32;
 
 pub fn add(routes: &mut Routes) {
     routes.at(format!("{TOPIC}/stats")).get(Need::Lookup, stats);
@@ -41,12 +33,11 @@ fn detail(options: &Options) -> Result<Detail, Refusal> {
     })
 }
 
-async fn ask(broker: &Broker, log: &TopicName, detail: Detail) -> Result<TopicStats, BrokerError> {
-    let options = StatsOptions {
+fn wanted(detail: Detail) -> StatsOptions {
+    StatsOptions {
         backlog_age: true,
         earliest_times: detail.earliest_times,
-    };
-    broker.topic(log, false).await?.stats_with(options).await
+    }
 }
 
 async fn stats(
@@ -59,7 +50,11 @@ async fn stats(
         let reason = format!("topic {name} has partitions: ask for its partitioned-stats");
         return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     }
-    let stats = ask(&broker, &name, detail).await?;
+    let stats = broker
+        .topic(&name, false)
+        .await?
+        .stats_with(wanted(detail))
+        .await?;
     Ok(Json(stats::topic(&stats, broker.id(), detail)))
 }
 
@@ -74,13 +69,12 @@ async fn partitioned_stats(
         let reason = format!("topic {name} is not partitioned: ask for its stats");
         return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     }
-    let asks = stream::iter(kind.logs(&name)?).map(|log| async move {
-        let stats = ask(broker, &log, detail).await;
-        stats.map(|stats| (log, stats))
-    });
-    let partitions: Vec<_> = asks.buffered(FAN_OUT).try_collect().await?;
+    let options = wanted(detail);
+    let partitions = broker
+        .ask_owners(kind.logs(&name)?, |log| Stats { log, options })
+        .await?;
     let each = partitions.iter().filter(|_| per_partition);
-    let each = each.map(|(name, it)| (name.to_string(), stats::topic(it, broker.id(), detail)));
+    let each = each.map(|(name, it)| (name.to_string(), stats::topic(it, &it.owner, detail)));
     let each = Value::from_iter(each);
     let total = stats::total(partitions.into_iter().map(|(_, stats)| stats));
     let mut shown = stats::topic(&total, broker.id(), detail);

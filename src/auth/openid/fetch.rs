@@ -92,9 +92,13 @@ impl Fetcher {
     pub fn grant(&self, issuer: &str, form: &[(&str, String)]) -> Result<Value, String> {
         let agent = self.agent()?;
         let found = self.discover(&agent, issuer)?;
-        let url = found["token_endpoint"].as_str().ok_or("its discovery document has no token_endpoint")?;
+        let url = found["token_endpoint"]
+            .as_str()
+            .ok_or("its discovery document has no token_endpoint")?;
         self.check_url(url)?;
-        let sent = agent.post(url).send_form(form.iter().map(|(key, value)| (key, value)));
+        let sent = agent
+            .post(url)
+            .send_form(form.iter().map(|(key, value)| (key, value)));
         json_of(sent).map_err(|cause| format!("POST {url:.200?}: {cause}"))
     }
 
@@ -125,6 +129,7 @@ impl Fetcher {
 
     fn get(&self, agent: &Agent, url: &str) -> Result<Value, String> {
         self.check_url(url)?;
-        json_of(agent.get(url).header("accept", "application/json").call()).map_err(|cause| format!("GET {url:.200?}: {cause}"))
+        json_of(agent.get(url).header("accept", "application/json").call())
+            .map_err(|cause| format!("GET {url:.200?}: {cause}"))
     }
 }

@@ -4,7 +4,12 @@ use std::collections::BTreeSet;
 
 use super::Bundle;
 use crate::{
-    broker::{Broker, BrokerError, lifecycle::for_all, peers::topics::{Busy, HasConsumers, Skip, Unsubscribe}, registry::whole_topic},
+    broker::{
+        Broker, BrokerError,
+        lifecycle::for_all,
+        peers::topics::{Busy, HasConsumers, Skip, Unsubscribe},
+        registry::whole_topic,
+    },
     cluster::Member,
     names::{NamespaceName, SubscriptionName, TopicName},
 };
@@ -33,13 +38,19 @@ impl Broker {
     }
 
     /// In a cluster the bundles then go to `to`, or to other brokers that suit.
-    pub async fn unload_bundles(&self, namespace: &NamespaceName, bundle: Option<Bundle>, to: Option<Member>) -> Result<(), BrokerError> {
+    pub async fn unload_bundles(
+        &self,
+        namespace: &NamespaceName,
+        bundle: Option<Bundle>,
+        to: Option<Member>,
+    ) -> Result<(), BrokerError> {
         self.check_namespace(namespace).await?;
         if self.is_clustered() {
             return self.move_bundles(namespace, bundle, to).await;
         }
         let loaded = self.loaded().into_iter().map(|(log, _)| log);
-        let logs = loaded.filter(|log| log.namespace() == namespace && bundle.is_none_or(|it| it.contains(log)));
+        let logs = loaded
+            .filter(|log| log.namespace() == namespace && bundle.is_none_or(|it| it.contains(log)));
         unless_gone(for_all(logs.collect(), |log| self.unload_topic(log)).await)
     }
 
@@ -66,7 +77,12 @@ impl Broker {
     ) -> Result<Vec<TopicName>, BrokerError> {
         let mut logs = self.bundle_topics(namespace, bundle).await?;
         let mut used = BTreeSet::from_iter(self.logs().list(namespace).await?);
-        for (_, loaded) in self.ask_all(Busy { namespace: namespace.clone() }).await {
+        for (_, loaded) in self
+            .ask_all(Busy {
+                namespace: namespace.clone(),
+            })
+            .await
+        {
             used.extend(loaded?.into_iter().map(|it| it.0));
         }
         logs.retain(|log| !log.is_system() && used.contains(log));
@@ -87,7 +103,16 @@ impl Broker {
             let mut outcomes = Vec::new();
             for (name, stats) in all {
                 if only.map_or(stats.durable, |only| *only == name) {
-                    outcomes.push(self.ask_owner(&log, Skip { log: log.clone(), subscription: name }).await);
+                    outcomes.push(
+                        self.ask_owner(
+                            &log,
+                            Skip {
+                                log: log.clone(),
+                                subscription: name,
+                            },
+                        )
+                        .await,
+                    );
                 }
             }
             unless_gone(outcomes)
@@ -104,7 +129,10 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         let logs = self.used_topics(namespace, bundle).await?;
         for log in &logs {
-            let call = HasConsumers { log: log.clone(), subscription: subscription.clone() };
+            let call = HasConsumers {
+                log: log.clone(),
+                subscription: subscription.clone(),
+            };
             if self.ask_owner(log, call).await? {
                 let reason = format!("subscription {subscription} has consumers on {log}");
                 return Err(BrokerError::InUse(reason));
@@ -116,7 +144,14 @@ impl Broker {
             None => Vec::from_iter(BTreeSet::from_iter(logs.iter().map(whole_topic))),
         };
         let delete = |name: TopicName| async move {
-            self.ask_owner(&name, Unsubscribe { name: name.clone(), subscription: subscription.clone() }).await
+            self.ask_owner(
+                &name,
+                Unsubscribe {
+                    name: name.clone(),
+                    subscription: subscription.clone(),
+                },
+            )
+            .await
         };
         unless_gone(for_all(names, delete).await)
     }

@@ -50,9 +50,14 @@ fn cuts_by_flow(mut topics: Vec<(u32, Flow)>, limit: Flow, slack: f64) -> Vec<u3
 
 impl Broker {
     async fn flows(&self, namespace: &NamespaceName) -> Vec<(TopicName, Flow)> {
-        let replies = self.ask_all(Busy { namespace: namespace.clone() }).await;
+        let replies = self
+            .ask_all(Busy {
+                namespace: namespace.clone(),
+            })
+            .await;
         let each = replies.into_iter().flat_map(|it| it.1.unwrap_or_default());
-        each.map(|(log, work)| (log, [work.messages, work.bytes])).collect()
+        each.map(|(log, work)| (log, [work.messages, work.bytes]))
+            .collect()
     }
 
     /// `named` is a range, `LARGEST` for the bundle with the most topics or `HOT` for the one that

@@ -28,6 +28,19 @@ pub(super) fn path(cluster: &str, name: &str) -> String {
 }
 
 impl Broker {
+    /// The brokers of each domain of this broker's cluster.
+    pub(in crate::broker) async fn own_failure_domains(
+        &self,
+    ) -> Result<Vec<Vec<String>>, BrokerError> {
+        let domains = self
+            .failure_domains(&self.config().network.cluster_name)
+            .await?
+            .into_values();
+        Ok(domains
+            .map(|it| it.brokers.into_iter().flatten().collect())
+            .collect())
+    }
+
     /// A cluster that does not exist has none.
     pub async fn failure_domains(
         &self,

@@ -100,7 +100,10 @@ impl IsolationPolicy {
     pub fn failover(&self) -> (usize, f64) {
         let parameters = &self.auto_failover_policy.parameters;
         let number = |key| parameters.get(key).and_then(|it| it.parse::<u32>().ok());
-        (number("min_limit").unwrap_or(1) as usize, number("usage_threshold").unwrap_or(100).into())
+        (
+            number("min_limit").unwrap_or(1) as usize,
+            number("usage_threshold").unwrap_or(100).into(),
+        )
     }
 
     /// Whether bundles that are on other brokers already are moved.
@@ -121,7 +124,13 @@ impl Broker {
     /// Of this broker's cluster.
     pub(in crate::broker) async fn own_isolation(&self) -> Result<IsolationPolicies, BrokerError> {
         let path = isolation_path(&self.config().network.cluster_name);
-        Ok(self.0.catalog.read_cached(&path).await?.map(|it| it.0).unwrap_or_default())
+        Ok(self
+            .0
+            .catalog
+            .read_cached(&path)
+            .await?
+            .map(|it| it.0)
+            .unwrap_or_default())
     }
 
     /// `None` if the cluster never had one. The caller has checked the cluster.

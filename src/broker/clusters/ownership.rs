@@ -13,7 +13,9 @@ impl Broker {
             namespaces.push((name.to_string(), name, None));
         }
         for policy in self.own_isolation().await?.into_values() {
-            let ours = policy.assignment(self.id()).min(policy.assignment(self.0.member.host()));
+            let ours = policy
+                .assignment(self.id())
+                .min(policy.assignment(self.0.member.host()));
             for pattern in policy.namespace_patterns() {
                 for (text, _, assignment) in &mut namespaces {
                     if assignment.is_none() && pattern.is_match(text) {
@@ -31,7 +33,10 @@ impl Broker {
             owned.extend(
                 bundles
                     .iter()
-.filter(|it| held.as_ref().is_none_or(|held| held.contains(&(name.clone(), *it))))
+                    .filter(|it| {
+                        held.as_ref()
+                            .is_none_or(|held| held.contains(&(name.clone(), *it)))
+                    })
                     .map(|it| (format!("{text}/{it}"), assignment)),
             );
         }

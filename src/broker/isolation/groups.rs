@@ -1,9 +1,14 @@
 //! Resource groups: publish and dispatch rates that all namespaces which name the group share.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{Bucket, per_second, unless_damaged};
 use crate::{
@@ -15,6 +20,8 @@ use crate::{
 
 const GROUPS: &str = "/admin/resourcegroups";
 const KIND: &str = "resource group";
+/// A rate counts as in use for so long afterwards.
+const ACTIVE_FOR: Duration = Duration::from_secs(3);
 const NO_LIMIT: i32 = -1;
 
 /// Pulsar's `ResourceGroup`. Rates are per second, and 0 or less is no limit.
@@ -50,19 +57,40 @@ fn rate(messages: Option<i32>, bytes: Option<i64>) -> Option<Rate> {
 #[derive(Default)]
 pub struct Group {
     rates: Mutex<ResourceGroup>,
+    /// Publishing, then dispatch.
+    uses: Mutex<[Use; 2]>,
     pub publish: Bucket,
     pub dispatch: Bucket,
 }
 
+/// How one of a group's two rates is used.
+#[derive(Default)]
+struct Use {
+    last: Option<Instant>,
+    /// The other brokers that use it. Each has an equal part.
+    others: u64,
+}
+
 impl Group {
     pub fn publish_rate(&self) -> Option<Rate> {
-        let rates = self.rates.lock();
-        rate(rates.publish_rate_in_msgs, rates.publish_rate_in_bytes)
+        let rates = *self.rates.lock();
+        self.own_part(0, rates.publish_rate_in_msgs, rates.publish_rate_in_bytes)
     }
 
     pub fn dispatch_rate(&self) -> Option<Rate> {
-        let rates = self.rates.lock();
-        rate(rates.dispatch_rate_in_msgs, rates.dispatch_rate_in_bytes)
+        let rates = *self.rates.lock();
+        self.own_part(1, rates.dispatch_rate_in_msgs, rates.dispatch_rate_in_bytes)
+    }
+
+    fn own_part(&self, way: usize, messages: Option<i32>, bytes: Option<i64>) -> Option<Rate> {
+        let (whole, used) = (rate(messages, bytes)?, &mut self.uses.lock()[way]);
+        used.last = Some(Instant::now());
+        let part = |it: u64| it.div_ceil(used.others + 1);
+        Some(Rate {
+            messages: whole.messages.map(part),
+            bytes: whole.bytes.map(part),
+            ..whole
+        })
     }
 }
 
@@ -79,6 +107,24 @@ impl Groups {
         self.0.lock().entry(name.to_owned()).or_default().clone()
     }
 
+    pub(super) fn active(&self) -> BTreeMap<String, [bool; 2]> {
+        let is_recent = |it: &Use| it.last.is_some_and(|at| at.elapsed() < ACTIVE_FOR);
+        let groups = self.0.lock();
+        let each = groups
+            .iter()
+            .map(|(name, it)| (name.clone(), it.uses.lock().each_ref().map(is_recent)));
+        each.filter(|it| it.1 != [false; 2]).collect()
+    }
+
+    /// `others` counts the other brokers that use one rate of a group.
+    pub(super) fn divide(&self, others: impl Fn(&str, usize) -> usize) {
+        for (name, group) in self.0.lock().iter() {
+            for (way, used) in group.uses.lock().iter_mut().enumerate() {
+                used.others = others(name, way) as u64;
+            }
+        }
+    }
+
     pub(super) async fn load(&self, catalog: &Catalog) -> Result<(), BrokerError> {
         for name in catalog.children(GROUPS).await? {
             self.refresh(catalog, &name).await?;
@@ -86,7 +132,11 @@ impl Groups {
         Ok(())
     }
 
-    async fn refresh(&self, catalog: &Catalog, name: &str) -> Result<(), BrokerError> {
+    pub(in crate::broker) async fn refresh(
+        &self,
+        catalog: &Catalog,
+        name: &str,
+    ) -> Result<(), BrokerError> {
         let stored = unless_damaged(catalog.read(&path(name)).await)?;
         *self.get(name).rates.lock() = stored.map(|(it, _)| it).unwrap_or_default();
         Ok(())
@@ -94,7 +144,7 @@ impl Groups {
 }
 
 impl Broker {
-    fn groups(&self) -> &Groups {
+    pub(super) fn groups(&self) -> &Groups {
         &self.0.context.budgets.groups
     }
 

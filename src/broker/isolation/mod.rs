@@ -2,13 +2,15 @@
 
 mod groups;
 mod limiter;
+mod sharing;
 mod storage;
 
 pub(super) use groups::Group;
 pub use groups::ResourceGroup;
 pub(super) use limiter::{Allowance, Bucket, Limits, Pacer, Scope, per_second};
+pub(super) use sharing::CALLS;
 pub use storage::StorageQuota;
-pub(super) use storage::{Pressure, Usage};
+pub(super) use storage::{Pressure, QUOTAS, Usage};
 
 use super::{BrokerError, catalog::Catalog};
 
@@ -25,9 +27,13 @@ pub struct Budgets {
 impl Budgets {
     pub(super) async fn load(catalog: &Catalog) -> Result<Self, BrokerError> {
         let budgets = Self::default();
-        budgets.groups.load(catalog).await?;
-        budgets.accounts.load(catalog).await?;
+        budgets.reload(catalog).await?;
         Ok(budgets)
+    }
+
+    pub(super) async fn reload(&self, catalog: &Catalog) -> Result<(), BrokerError> {
+        self.groups.load(catalog).await?;
+        self.accounts.load(catalog).await
     }
 }
 

@@ -2,10 +2,11 @@
 //!
 //! Only the cap is stored. When a tenant comes to have one, or the broker starts, its logs are counted
 //! once. From then on loaded topics report each change, and an unloaded one changes only by being
-//! deleted. Nothing is counted for a tenant without a cap.
+//! deleted. Nothing is counted for a tenant without a cap. In a cluster each broker counts the logs
+//! that it serves, and again when its bundles change.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, Ordering::SeqCst},
@@ -20,7 +21,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::unless_damaged;
+use super::{sharing::Stored, unless_damaged};
 use crate::{
     broker::{
         Broker, BrokerError, TopicKind,
@@ -32,7 +33,7 @@ use crate::{
     names::TopicName,
 };
 
-const QUOTAS: &str = "/geminga/storage-quotas";
+pub const QUOTAS: &str = "/geminga/storage-quotas";
 /// As a tenant's own limit: it has none, so the setting holds.
 const UNSET: i64 = 0;
 /// As a tenant's own limit: no cap, whatever the setting says.
@@ -75,6 +76,8 @@ struct Account {
     sizes: Mutex<HashMap<TopicName, u64>>,
     /// The sum of `sizes`.
     used: AtomicU64,
+    /// What the other brokers last said that they have.
+    elsewhere: AtomicU64,
     /// `sizes` has every log.
     is_counted: AtomicBool,
     /// The pressure that idle topics were last woken for.
@@ -125,8 +128,12 @@ impl Account {
         self.used.store(used, SeqCst);
     }
 
+    fn total(&self) -> u64 {
+        self.used.load(SeqCst) + self.elsewhere.load(SeqCst)
+    }
+
     fn pressure(&self, cap: Option<u64>) -> Pressure {
-        match cap.map(|cap| (self.used.load(SeqCst), cap)) {
+        match cap.map(|cap| (self.total(), cap)) {
             Some((used, cap)) if used >= cap => Pressure::Full,
             Some((used, cap)) if used >= cap - cap / 4 => Pressure::High,
             _ => Pressure::Low,
@@ -227,6 +234,9 @@ impl Accounts {
     }
 
     pub(super) async fn load(&self, catalog: &Catalog) -> Result<(), BrokerError> {
+        for account in self.all() {
+            self.refresh(catalog, &account.tenant).await?;
+        }
         for tenant in catalog.children(QUOTAS).await? {
             if catalog.exists(&tenant_path(&tenant)).await? {
                 self.refresh(catalog, &tenant).await?;
@@ -237,7 +247,11 @@ impl Accounts {
         Ok(())
     }
 
-    async fn refresh(&self, catalog: &Catalog, tenant: &str) -> Result<(), BrokerError> {
+    pub(in crate::broker) async fn refresh(
+        &self,
+        catalog: &Catalog,
+        tenant: &str,
+    ) -> Result<(), BrokerError> {
         let stored = unless_damaged(catalog.read_own::<QuotaRecord>(&path(tenant)).await)?;
         let limit = stored.map_or(UNSET, |(it, _)| it.limit_bytes);
         self.get(tenant).own_limit.store(limit, SeqCst);
@@ -255,10 +269,17 @@ impl Broker {
     pub async fn storage_quota(&self, tenant: &str) -> Result<StorageQuota, BrokerError> {
         self.tenant(tenant).await?;
         let account = self.accounts().get(tenant);
-        let cap = self.review(&account).await?;
+        let cap = self.review_everywhere(&account).await?;
         let used_bytes = match cap {
-            Some(_) => account.used.load(SeqCst),
-            None => self.count(&account, 0).await?,
+            Some(_) => account.total(),
+            None => self
+                .ask_all(Stored {
+                    tenant: tenant.into(),
+                })
+                .await
+                .into_iter()
+                .map(|it| it.1)
+                .sum::<Result<_, _>>()?,
         };
         Ok(StorageQuota {
             limit_bytes: Some(account.own_limit.load(SeqCst)).filter(|&it| it != UNSET),
@@ -298,7 +319,65 @@ impl Broker {
             Ok(broker.accounts().get(&tenant))
         };
         let account = self.detach(store).await?;
-        self.review(&account).await.map(drop)
+        self.review_everywhere(&account).await.map(drop)
+    }
+
+    async fn review_everywhere(&self, account: &Arc<Account>) -> Result<Option<u64>, BrokerError> {
+        if self.is_clustered() {
+            for namespace in self.namespaces(&account.tenant).await? {
+                self.place_namespace(&namespace).await?;
+            }
+            self.catch_up_others().await;
+            self.exchange_shares().await;
+        }
+        self.review(account).await
+    }
+
+    pub(super) fn has_capped_tenants(&self) -> bool {
+        self.accounts()
+            .all()
+            .iter()
+            .any(|it| it.tracking().is_some())
+    }
+
+    pub(super) async fn stored_by_capped_tenants(
+        &self,
+    ) -> Result<BTreeMap<String, u64>, BrokerError> {
+        let mut stored = BTreeMap::new();
+        for account in self.accounts().all() {
+            if self.review(&account).await?.is_some() {
+                stored.insert(account.tenant.clone(), account.used.load(SeqCst));
+            }
+        }
+        Ok(stored)
+    }
+
+    pub(super) async fn count_afresh(&self, tenant: &str) -> Result<u64, BrokerError> {
+        self.count(&self.accounts().get(tenant), 0).await
+    }
+
+    /// A figure that is not `is_complete` may raise what is known, and not lower it.
+    pub(super) fn note_stored_elsewhere(&self, stored: impl Fn(&str) -> u64, is_complete: bool) {
+        let config = self.config();
+        for account in self.accounts().all() {
+            let floor = if is_complete {
+                0
+            } else {
+                account.elsewhere.load(SeqCst)
+            };
+            account
+                .elsewhere
+                .store(stored(&account.tenant).max(floor), SeqCst);
+            if account.needs_review(account.cap(&config)) {
+                account.wants_review.notify_one();
+            }
+        }
+    }
+
+    /// After this broker has gained or lost a bundle of the tenant.
+    pub(in crate::broker) fn recount_storage(&self, tenant: &str) {
+        self.accounts().get(tenant).set_tracking(false);
+        self.accounts().wants_review.notify_one();
     }
 
     /// The name, the cap and the bytes used of each tenant that has been counted.
@@ -306,7 +385,7 @@ impl Broker {
         let config = self.config();
         let row = |it: Arc<Account>| {
             let cap = it.cap(&config).filter(|_| it.is_counted.load(SeqCst))?;
-            Some((it.tenant.clone(), cap, it.used.load(SeqCst)))
+            Some((it.tenant.clone(), cap, it.total()))
         };
         self.accounts().all().into_iter().filter_map(row).collect()
     }
@@ -353,7 +432,9 @@ impl Broker {
             && !account.is_counted.load(SeqCst)
         {
             self.count(account, epoch).await?;
-            account.is_counted.store(true, SeqCst);
+            account
+                .is_counted
+                .store(account.tracking() == Some(epoch), SeqCst);
         }
         account.reviewed.send_replace(());
         let pressure = account.pressure(cap);
@@ -380,7 +461,7 @@ impl Broker {
         };
         for namespace in namespaces {
             let mut logs = self.logs().list(&namespace).await?;
-            logs.retain(counts);
+            logs.retain(|log| counts(log) && self.serves(log));
             let measure = |log: TopicName| {
                 let account = account.clone();
                 self.detach(move |broker| async move {

@@ -13,8 +13,8 @@ use super::{
     catalog::partitioned_path,
     intent::Action,
     operations::check_properties,
-    registry::{FAN_OUT, missing, whole_topic},
     peers::topics::{Created, Survey},
+    registry::{FAN_OUT, missing, whole_topic},
 };
 pub use crate::config::MAX_PARTITIONS;
 use crate::{
@@ -287,12 +287,34 @@ impl Broker {
         subscription: &SubscriptionName,
     ) -> Result<Vec<(TopicName, Option<Found>)>, BrokerError> {
         let partitions = self.load_partitions(name).await?.into_iter();
-        Ok(partitions.map(|(log, mut all)| (log, all.remove(subscription))).collect())
+        Ok(partitions
+            .map(|(log, mut all)| (log, all.remove(subscription)))
+            .collect())
     }
 
-    pub(super) async fn survey_here(&self, log: &TopicName) -> Result<BTreeMap<SubscriptionName, Found>, BrokerError> {
-        let all = self.reach(log).await?.stats().await?.subscriptions.into_iter();
-        Ok(all.map(|(name, it)| (name, Found { durable: it.durable, has_consumers: !it.consumers.is_empty(), properties: it.properties })).collect())
+    pub(super) async fn survey_here(
+        &self,
+        log: &TopicName,
+    ) -> Result<BTreeMap<SubscriptionName, Found>, BrokerError> {
+        let all = self
+            .reach(log)
+            .await?
+            .stats()
+            .await?
+            .subscriptions
+            .into_iter();
+        Ok(all
+            .map(|(name, it)| {
+                (
+                    name,
+                    Found {
+                        durable: it.durable,
+                        has_consumers: !it.consumers.is_empty(),
+                        properties: it.properties,
+                    },
+                )
+            })
+            .collect())
     }
 
     /// Finishes any earlier change and loads every partition, so that what cannot be done is
@@ -307,6 +329,7 @@ impl Broker {
             let reason = format!("topic {name} is not partitioned");
             return Err(BrokerError::WrongKind(reason));
         }
-        self.ask_owners(kind.logs(name)?, |log| Survey { log }).await
+        self.ask_owners(kind.logs(name)?, |log| Survey { log })
+            .await
     }
 }

@@ -162,7 +162,13 @@ impl Broker {
             let reason = format!("topic {name} stores nothing, and cannot be truncated");
             return Err(BrokerError::Invalid(reason));
         }
-        (self.detach(|broker| async move { broker.ask_each(&name, |log| Truncate { log }).await.map(drop) })).await
+        (self.detach(|broker| async move {
+            broker
+                .ask_each(&name, |log| Truncate { log })
+                .await
+                .map(drop)
+        }))
+        .await
     }
 
     pub async fn trim_topic(&self, name: &TopicName) -> Result<(), BrokerError> {
@@ -221,7 +227,10 @@ impl Broker {
         self.detach(|broker| async move {
             let _hold = broker.own_unsettled(&name).await?;
             let logs = broker.partitions_with(&name, &subscription).await?;
-            let clear = |log| SkipHeld { log, subscription: subscription.clone() };
+            let clear = |log| SkipHeld {
+                log,
+                subscription: subscription.clone(),
+            };
             broker.ask_owners(logs, clear).await.map(drop)
         })
         .await

@@ -79,7 +79,15 @@ impl Broker {
                 }
                 _ => {
                     check_persistent(&name, "setting the properties of one partition")?;
-                    broker.ask_owner(&name, ChangeProperties { log: name.clone(), change }).await
+                    broker
+                        .ask_owner(
+                            &name,
+                            ChangeProperties {
+                                log: name.clone(),
+                                change,
+                            },
+                        )
+                        .await
                 }
             }
         })

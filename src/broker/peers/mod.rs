@@ -111,7 +111,12 @@ fn unreadable(name: &str, why: serde_json::Error) -> BrokerError {
 impl Broker {
     /// Carries out another broker's call, to its end even if the caller goes away. `None` for a name
     /// that this release does not know. `further` are the tables of the layers above.
-    pub async fn answer(&self, name: &str, request: Bytes, further: &[&[Handler]]) -> Option<Bytes> {
+    pub async fn answer(
+        &self,
+        name: &str,
+        request: Bytes,
+        further: &[&[Handler]],
+    ) -> Option<Bytes> {
         let handler = TABLES
             .iter()
             .chain(further)
@@ -198,19 +203,29 @@ impl Broker {
     }
 
     /// As `ask_others`, and asks this broker too.
-    pub(crate) async fn ask_all<C: Call>(&self, call: C) -> Vec<(Member, Result<C::Reply, BrokerError>)> {
+    pub(crate) async fn ask_all<C: Call>(
+        &self,
+        call: C,
+    ) -> Vec<(Member, Result<C::Reply, BrokerError>)> {
         let (own, mut all) = tokio::join!(call.clone().run(self), self.ask_others(call));
         all.push((self.0.member.clone(), own));
         all
     }
 
     /// Asks the owner of each log, several at a time and even if one refuses.
-    pub(crate) async fn ask_owners<C: Call>(&self, logs: Vec<TopicName>, call: impl Fn(TopicName) -> C + Sync) -> Result<Vec<(TopicName, C::Reply)>, BrokerError> {
+    pub(crate) async fn ask_owners<C: Call>(
+        &self,
+        logs: Vec<TopicName>,
+        call: impl Fn(TopicName) -> C + Sync,
+    ) -> Result<Vec<(TopicName, C::Reply)>, BrokerError> {
         let call = &call;
         let ask = |log: TopicName| async move {
             let reply = self.ask_owner(&log, call(log.clone())).await?;
             Ok((log, reply))
         };
-        super::lifecycle::for_all(logs, ask).await.into_iter().collect()
+        super::lifecycle::for_all(logs, ask)
+            .await
+            .into_iter()
+            .collect()
     }
 }

@@ -3,7 +3,10 @@
 use std::{collections::HashMap, mem, sync::Arc};
 
 use super::history::History;
-use crate::names::TopicName;
+use crate::names::{Position, TopicName};
+
+/// Where the newest change is stored, if others may change the history.
+pub(super) type Stamp = Option<Position>;
 
 /// Each of the two generations holds this much, or a single larger history.
 const GENERATION_BYTES: usize = 8 << 20;
@@ -14,9 +17,9 @@ const ENTRY_BYTES: usize = 512;
 /// such turn is dropped.
 #[derive(Default)]
 pub(super) struct Cache {
-    young: HashMap<TopicName, Arc<History>>,
+    young: HashMap<TopicName, (Stamp, Arc<History>)>,
     young_bytes: usize,
-    old: HashMap<TopicName, Arc<History>>,
+    old: HashMap<TopicName, (Stamp, Arc<History>)>,
 }
 
 fn weight(topic: &TopicName, history: &History) -> usize {
@@ -24,28 +27,28 @@ fn weight(topic: &TopicName, history: &History) -> usize {
 }
 
 impl Cache {
-    pub fn get(&mut self, topic: &TopicName) -> Option<Arc<History>> {
-        if let Some(history) = self.young.get(topic) {
-            return Some(history.clone());
+    pub fn get(&mut self, topic: &TopicName, stamp: Stamp) -> Option<Arc<History>> {
+        if let Some((known, history)) = self.young.get(topic) {
+            return (*known == stamp).then(|| history.clone());
         }
-        let history = self.old.remove(topic)?;
-        self.insert(topic, history.clone());
+        let (_, history) = self.old.remove(topic).filter(|it| it.0 == stamp)?;
+        self.insert(topic, stamp, history.clone());
         Some(history)
     }
 
-    pub fn insert(&mut self, topic: &TopicName, history: Arc<History>) {
+    pub fn insert(&mut self, topic: &TopicName, stamp: Stamp, history: Arc<History>) {
         self.remove(topic);
         let bytes = weight(topic, &history);
         if self.young_bytes + bytes > GENERATION_BYTES {
             (self.old, self.young_bytes) = (mem::take(&mut self.young), 0);
         }
         self.young_bytes += bytes;
-        self.young.insert(topic.clone(), history);
+        self.young.insert(topic.clone(), (stamp, history));
     }
 
     pub fn remove(&mut self, topic: &TopicName) {
         self.old.remove(topic);
-        if let Some(history) = self.young.remove(topic) {
+        if let Some((_, history)) = self.young.remove(topic) {
             self.young_bytes -= weight(topic, &history);
         }
     }

@@ -27,6 +27,7 @@ pub use history::{MAX_SCHEMA_BYTES, SchemaVersion, size};
 
 use super::{
     Broker, BrokerError,
+    cluster_locks::{ClusterLock, LockName},
     locks::{self, Locks, Scope},
     registry::whole_topic,
 };
@@ -35,7 +36,7 @@ use crate::{
     policy::Compatibility,
     protocol::proto::{Schema, schema::Type},
 };
-use cache::Cache;
+use cache::{Cache, Stamp};
 use history::History;
 use registering::{Parsers, Source};
 use store::Store;
@@ -229,7 +230,7 @@ impl Broker {
             if force {
                 return broker.erase_history(&owner).await.map(|()| None);
             }
-            let _lock = broker.0.schemas.lock(&owner).await;
+            let _lock = broker.lock_for_change(&owner).await?;
             let marked = Store(&broker).mark_deleted(&owner).await;
             broker.after_change(&owner, &marked);
             marked.map(Some)
@@ -244,7 +245,7 @@ impl Broker {
         is_unused: bool,
     ) -> Result<(), BrokerError> {
         let owner = owner(topic)?;
-        let _lock = self.0.schemas.lock(&owner).await;
+        let _lock = self.lock_for_change(&owner).await?;
         // An upload may be meant for a persistent topic that is still to come.
         if !topic.is_persistent()
             && is_unused
@@ -281,7 +282,7 @@ impl Broker {
     }
 
     async fn erase_history(&self, owner: &TopicName) -> Result<(), BrokerError> {
-        let _lock = self.0.schemas.lock(owner).await;
+        let _lock = self.lock_for_change(owner).await?;
         self.erase_locked(owner).await
     }
 
@@ -289,6 +290,14 @@ impl Broker {
         let erased = Store(self).erase(owner).await;
         self.after_change(owner, &erased);
         erased
+    }
+
+    async fn lock_for_change(
+        &self,
+        owner: &TopicName,
+    ) -> Result<(ClusterLock, locks::Exclusive), BrokerError> {
+        let everywhere = self.cluster_lock(LockName::Schemas(owner)).await?;
+        Ok((everywhere, self.0.schemas.lock(owner).await))
     }
 
     /// A change that failed may still have been made, or have left a ledger behind.
@@ -302,7 +311,8 @@ impl Broker {
 
     async fn history(&self, topic: &TopicName) -> Result<Arc<History>, BrokerError> {
         let owner = owner(topic)?;
-        if let Some(history) = self.0.schemas.cache.lock().get(&owner) {
+        let stamp = self.schema_stamp(&owner).await?;
+        if let Some(history) = self.0.schemas.cache.lock().get(&owner, stamp) {
             return Ok(history);
         }
         let _lock = self.0.schemas.lock(&owner).await;
@@ -310,23 +320,37 @@ impl Broker {
     }
 
     async fn locked_history(&self, owner: &TopicName) -> Result<Arc<History>, BrokerError> {
-        if let Some(history) = self.0.schemas.cache.lock().get(owner) {
+        let stamp = self.schema_stamp(owner).await?;
+        if let Some(history) = self.0.schemas.cache.lock().get(owner, stamp) {
             return Ok(history);
         }
         let history = Arc::new(Store(self).load(owner).await?);
-        self.0.schemas.cache.lock().insert(owner, history.clone());
+        self.0
+            .schemas
+            .cache
+            .lock()
+            .insert(owner, stamp, history.clone());
         Ok(history)
+    }
+
+    /// In a cluster it is read each time, since a consumer may ask for a version the moment that
+    /// another broker has added it.
+    async fn schema_stamp(&self, owner: &TopicName) -> Result<Stamp, BrokerError> {
+        if !self.is_clustered() {
+            return Ok(None);
+        }
+        Ok(Store(self).positions(owner).await?.pop().map(|it| it.1))
     }
 
     /// Deletes, in the background, ledgers that a crash or a failed change left unnamed.
     fn sweep_schema_ledgers(&self) {
-        if self.0.schemas.swept.swap(true, Ordering::SeqCst) {
+        if !self.is_leader() || self.0.schemas.swept.swap(true, Ordering::SeqCst) {
             return;
         }
         let sweep = |broker: Self| async move {
             for (owner, ledgers) in Store(&broker).all_ledgers().await? {
                 broker.check_running()?;
-                let _lock = broker.0.schemas.lock(&owner).await;
+                let _lock = broker.lock_for_change(&owner).await?;
                 Store(&broker).discard_unnamed(&owner, ledgers).await?;
             }
             Ok(())

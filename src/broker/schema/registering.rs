@@ -120,7 +120,7 @@ impl Broker {
     ) -> Result<Option<i64>, BrokerError> {
         let owner = owner(&topic)?;
         let _hold = self.share(&topic).await?;
-        let _lock = self.0.schemas.lock(&owner).await;
+        let _lock = self.lock_for_change(&owner).await?;
         if !self.locked_history(&owner).await?.is_same(&judged) {
             return Ok(None);
         }
@@ -128,11 +128,12 @@ impl Broker {
         self.after_change(&owner, &added);
         let (mut history, version) = (Arc::unwrap_or_clone(judged), added?);
         history.0.push(version.clone());
+        let stamp = self.schema_stamp(&owner).await?;
         self.0
             .schemas
             .cache
             .lock()
-            .insert(&owner, Arc::new(history));
+            .insert(&owner, stamp, Arc::new(history));
         Ok(Some(version.number))
     }
 }

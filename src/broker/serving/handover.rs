@@ -3,7 +3,7 @@
 //! The claim is marked before clients are detached, so that their lookups wait for the heir rather
 //! than return here and back off.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -21,34 +21,75 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Broker {
     /// Has the owners hand the bundle, or all of the namespace, to `to` or to whoever suits.
-    pub(in crate::broker) async fn move_bundles(&self, namespace: &NamespaceName, within: Option<Bundle>, to: Option<Member>) -> Result<(), BrokerError> {
+    pub(in crate::broker) async fn move_bundles(
+        &self,
+        namespace: &NamespaceName,
+        within: Option<Bundle>,
+        to: Option<Member>,
+    ) -> Result<(), BrokerError> {
         let (seat, to) = (self.seat()?, to.map(|it| it.id));
-        let mut owners = Vec::from_iter(claims::overlapping(seat, namespace, within).await?.into_iter().map(|it| it.1.broker));
+        let mut owners = Vec::from_iter(
+            claims::overlapping(seat, namespace, within)
+                .await?
+                .into_iter()
+                .map(|it| it.1.broker),
+        );
         owners.sort_by(|a, b| a.id.cmp(&b.id));
         owners.dedup_by(|a, b| a.id == b.id);
         if let (Some(bundle), Some(_), []) = (within, &to, &owners[..]) {
             let unit = (namespace.clone(), bundle);
-            return self.ask(&self.find_heir(&unit, to, None).await?, Adopt { unit }).await;
+            return self
+                .ask(&self.find_heir(&unit, to, None).await?, Adopt { unit })
+                .await;
         }
-        let call = HandOver { namespace: namespace.clone(), within, to };
-        join_all(owners.iter().map(|it| self.ask(it, call.clone()))).await.into_iter().collect()
+        let call = HandOver {
+            namespace: namespace.clone(),
+            within,
+            to,
+        };
+        join_all(owners.iter().map(|it| self.ask(it, call.clone())))
+            .await
+            .into_iter()
+            .collect()
     }
 
-    pub(super) async fn hand_over_within(self, namespace: NamespaceName, within: Option<Bundle>, to: Option<String>) -> Result<(), BrokerError> {
+    pub(super) async fn hand_over_within(
+        self,
+        namespace: NamespaceName,
+        within: Option<Bundle>,
+        to: Option<String>,
+    ) -> Result<(), BrokerError> {
         let seat = self.seat()?;
         seat.store.sync().await?;
         self.follow_bundles(&namespace).await?;
         let units = seat.units().into_iter().map(|it| it.0);
-        let units = units.filter(|it| it.0 == namespace && within.is_none_or(|within| it.1.overlaps(within)));
-        for_all(units.collect(), |unit| self.hand_over(seat, unit, to.clone())).await;
+        let units = units
+            .filter(|it| it.0 == namespace && within.is_none_or(|within| it.1.overlaps(within)));
+        for_all(units.collect(), |unit| {
+            self.hand_over(seat, unit, to.clone())
+        })
+        .await;
         Ok(())
     }
 
     /// After the namespace's bundles may have changed.
-    pub(in crate::broker) async fn follow_bundles(&self, namespace: &NamespaceName) -> Result<(), BrokerError> {
+    pub(in crate::broker) async fn follow_bundles(
+        &self,
+        namespace: &NamespaceName,
+    ) -> Result<(), BrokerError> {
         let seat = self.seat()?;
-        for_all(self.recut(seat, namespace).await?, |unit| self.give_up(seat, unit)).await;
+        for_all(self.recut(seat, namespace).await?, |unit| {
+            self.give_up(seat, unit)
+        })
+        .await;
         Ok(())
+    }
+
+    pub fn pace_handover(&self, bundles_per_second: u32) {
+        self.0
+            .seat
+            .iter()
+            .for_each(|it| it.pace.store(bundles_per_second, Relaxed));
     }
 
     /// The first step of shutting down. Without the metadata store there is nothing to be gained.
@@ -60,12 +101,18 @@ impl Broker {
                 tracing::warn!("the other brokers cannot be told that this one leaves: {error}");
             }
             loop {
-                let units = Vec::from_iter(seat.units().into_iter().map(|it| it.0));
+                let pace = Some(seat.pace.load(Relaxed) as usize).filter(|&it| it > 0);
+                let units = Vec::from_iter(
+                    seat.units()
+                        .into_iter()
+                        .map(|it| it.0)
+                        .take(pace.unwrap_or(usize::MAX)),
+                );
                 if units.is_empty() {
                     return;
                 }
                 for_all(units, |unit| self.hand_over(seat, unit, None)).await;
-                sleep(Duration::from_millis(1)).await;
+                sleep(Duration::from_millis(pace.map_or(1, |_| 1000))).await;
             }
         };
         tokio::select! {
@@ -80,8 +127,12 @@ impl Broker {
         while session.changed().await.is_ok() {
             let epoch = session.borrow_and_update().epoch;
             let is_lost = |it: &(Unit, super::Holding)| it.1.epoch != epoch && !it.1.is_closing;
-            while let lost @ [_, ..] = &Vec::from_iter(seat.units().into_iter().filter(is_lost))[..] {
-                tracing::warn!("the session has ended, so {} bundles are given up", lost.len());
+            while let lost @ [_, ..] = &Vec::from_iter(seat.units().into_iter().filter(is_lost))[..]
+            {
+                tracing::warn!(
+                    "the session has ended, so {} bundles are given up",
+                    lost.len()
+                );
                 join_all(lost.iter().map(|it| self.give_up(seat, it.0.clone()))).await;
             }
         }
@@ -98,18 +149,36 @@ impl Broker {
 
     async fn give_up(&self, seat: &Seat, unit: Unit) {
         let (namespace, bundle) = &unit;
-        let turn = self.0.locks.exclusive(Scope::Bundles(namespace.clone())).await;
-        let epoch = match seat.held.lock().get_mut(namespace).and_then(|it| it.get_mut(bundle)) {
+        let turn = self
+            .0
+            .locks
+            .exclusive(Scope::Bundles(namespace.clone()))
+            .await;
+        let epoch = match seat
+            .held
+            .lock()
+            .get_mut(namespace)
+            .and_then(|it| it.get_mut(bundle))
+        {
             Some(holding) if !std::mem::replace(&mut holding.is_closing, true) => holding.epoch,
             _ => return,
         };
         drop(turn);
         if seat.store.session().borrow().epoch == epoch {
-            let _ = seat.store.claim(&claims::path(&unit), Notice::of_owner(&self.0.member, true)).await;
+            let _ = seat
+                .store
+                .claim(&claims::path(&unit), Notice::of_owner(&self.0.member, true))
+                .await;
         }
-        let is_within = |log: &crate::names::TopicName| log.namespace() == namespace && bundle.contains(log);
+        let is_within =
+            |log: &crate::names::TopicName| log.namespace() == namespace && bundle.contains(log);
         let mut tenures = seat.tenures.subscribe();
-        let _ = timeout(TENURE_PATIENCE, tenures.wait_for(|all| !all.keys().any(is_within))).await.is_ok();
+        let _ = timeout(
+            TENURE_PATIENCE,
+            tenures.wait_for(|all| !all.keys().any(is_within)),
+        )
+        .await
+        .is_ok();
         self.coordinators_leaving(namespace, *bundle);
         let logs = self.loaded().into_iter().map(|it| it.0).filter(is_within);
         join_all(logs.map(async |log| {
@@ -134,20 +203,26 @@ impl Broker {
     }
 
     pub(super) async fn release_claim(&self, seat: &Seat, unit: &Unit) {
-        while seat.store.release(&claims::path(unit)).await.is_err() && self.check_running().is_ok() {
+        while seat.store.release(&claims::path(unit)).await.is_err() && self.check_running().is_ok()
+        {
             sleep(RETRY_PAUSE).await;
         }
     }
 
     /// Just before the bundle's topics can be loaded.
     pub(super) fn bundle_coming(&self, namespace: &NamespaceName, bundle: Bundle) {
-        self.0.context.admissions.forget_topics(|log| log.namespace() == namespace && bundle.contains(log));
+        self.0
+            .context
+            .admissions
+            .forget_topics(|log| log.namespace() == namespace && bundle.contains(log));
         self.doubt_admissions();
     }
 
-    pub(super) fn bundle_gained(&self, namespace: &NamespaceName, bundle: Bundle) {
-        self.0.policies.change(|agenda| agenda.namespaces.insert(namespace.clone()));
+    pub(super) fn bundle_gained(&self, namespace: &NamespaceName) {
+        self.0
+            .policies
+            .change(|agenda| agenda.namespaces.insert(namespace.clone()));
         self.recount_storage(namespace.tenant());
-        self.coordinators_gained(namespace, bundle);
+        self.coordinators_gained(namespace);
     }
 }

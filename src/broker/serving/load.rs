@@ -62,8 +62,15 @@ impl CpuMeter {
         let mut last = self.0.lock();
         let period = last.0.elapsed();
         if period >= SHORTEST_CPU_PERIOD {
-            let (used, cores) = (cpu_seconds(), std::thread::available_parallelism().map_or(1, usize::from));
-            *last = (Instant::now(), used, 100.0 * (used - last.1) / period.as_secs_f64() / cores as f64);
+            let (used, cores) = (
+                cpu_seconds(),
+                std::thread::available_parallelism().map_or(1, usize::from),
+            );
+            *last = (
+                Instant::now(),
+                used,
+                100.0 * (used - last.1) / period.as_secs_f64() / cores as f64,
+            );
         }
         last.2
     }
@@ -71,10 +78,17 @@ impl CpuMeter {
 
 impl Broker {
     /// Of each loaded topic that is `wanted`.
-    pub(in crate::broker) async fn work_of_topics(&self, wanted: impl Fn(&TopicName) -> bool) -> Vec<(TopicName, Work)> {
+    pub(in crate::broker) async fn work_of_topics(
+        &self,
+        wanted: impl Fn(&TopicName) -> bool,
+    ) -> Vec<(TopicName, Work)> {
         let measure = |(log, topic): (TopicName, crate::broker::topic::Topic)| async move {
             let stats = timeout(REPORT_TIME, topic.stats()).await.ok()?.ok()?;
-            let consumers: usize = stats.subscriptions.values().map(|it| it.consumers.len()).sum();
+            let consumers: usize = stats
+                .subscriptions
+                .values()
+                .map(|it| it.consumers.len())
+                .sum();
             let work = Work {
                 topics: 1,
                 clients: (stats.producers.len() + consumers) as u64,
@@ -84,25 +98,42 @@ impl Broker {
             Some((log, work))
         };
         let loaded = Vec::from_iter(self.loaded().into_iter().filter(|it| wanted(&it.0)));
-        for_all(loaded, measure).await.into_iter().flatten().collect()
+        for_all(loaded, measure)
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     pub(super) async fn measure_load(&self) -> Result<Load, BrokerError> {
         let (seat, config) = (self.seat()?, self.config());
         let units = seat.units().into_iter().filter(|it| !it.1.is_closing);
-        let mut bundles = BTreeMap::from_iter(units.map(|((name, it), _)| ((name, it.start()), (it, Work::default()))));
+        let mut bundles = BTreeMap::from_iter(
+            units.map(|((name, it), _)| ((name, it.start()), (it, Work::default()))),
+        );
         for (log, work) in self.work_of_topics(|_| true).await {
-            let below = bundles.range_mut(..=(log.namespace().clone(), place(&log))).next_back();
-            if let Some((_, (_, sum))) = below.filter(|(key, it)| key.0 == *log.namespace() && it.0.contains(&log)) {
+            let below = bundles
+                .range_mut(..=(log.namespace().clone(), place(&log)))
+                .next_back();
+            if let Some((_, (_, sum))) =
+                below.filter(|(key, it)| key.0 == *log.namespace() && it.0.contains(&log))
+            {
                 (sum.topics, sum.clients) = (sum.topics + work.topics, sum.clients + work.clients);
                 (sum.messages, sum.bytes) = (sum.messages + work.messages, sum.bytes + work.bytes);
             }
         }
         let bits = 8.0 * bundles.values().map(|it| it.1.bytes).sum::<f64>();
-        let network = config.balancing.nic_gbps.filter(|&it| it > 0.0).map_or(0.0, |it| 100.0 * bits / (it * 1e9));
+        let network = config
+            .balancing
+            .nic_gbps
+            .filter(|&it| it > 0.0)
+            .map_or(0.0, |it| 100.0 * bits / (it * 1e9));
         Ok(Load {
             usage: network.max(seat.cpu.percent() * config.balancing.cpu_weight),
-            bundles: bundles.into_iter().map(|((name, _), (bundle, work))| ((name, bundle), work)).collect(),
+            bundles: bundles
+                .into_iter()
+                .map(|((name, _), (bundle, work))| ((name, bundle), work))
+                .collect(),
         })
     }
 }

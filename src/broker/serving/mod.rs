@@ -12,7 +12,7 @@ mod shedding;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU32},
     time::Duration,
 };
 
@@ -23,7 +23,10 @@ use tokio::{
 };
 
 pub(super) use self::load::Work;
-use self::{leader::Lead, load::{CpuMeter, Load}};
+use self::{
+    leader::Lead,
+    load::{CpuMeter, Load},
+};
 use super::{
     Broker, BrokerError,
     bundles::{Bundle, place},
@@ -70,6 +73,8 @@ pub(super) struct Seat {
     tenures: Arc<watch::Sender<HashMap<TopicName, usize>>>,
     lead: Lead,
     cpu: CpuMeter,
+    /// Bundles a second that a shutdown hands over. 0 is no limit.
+    pace: AtomicU32,
 }
 
 /// A handover waits for it. Hold it briefly: for a load, not for a topic's life.
@@ -88,12 +93,22 @@ impl Drop for Tenure {
 }
 
 impl Seat {
-    pub async fn take(config: &Config, Joining { store, transport }: Joining, own: Member) -> Result<Self, BrokerError> {
-        let taken = format!("another broker is running as {}; see advertisedAddress", own.id);
-        let membership = match Membership::join(store.clone(), own, config.session_timeout() + EXPIRY_MARGIN).await {
-            Err(MetadataError::Conflict(_)) => return Err(BrokerError::AlreadyExists(taken)),
-            joined => joined?,
-        };
+    pub async fn take(
+        config: &Config,
+        Joining { store, transport }: Joining,
+        own: Member,
+    ) -> Result<Self, BrokerError> {
+        let taken = format!(
+            "another broker is running as {}; see advertisedAddress",
+            own.id
+        );
+        let membership =
+            match Membership::join(store.clone(), own, config.session_timeout() + EXPIRY_MARGIN)
+                .await
+            {
+                Err(MetadataError::Conflict(_)) => return Err(BrokerError::AlreadyExists(taken)),
+                joined => joined?,
+            };
         Ok(Self {
             store,
             transport,
@@ -102,17 +117,24 @@ impl Seat {
             tenures: Arc::default(),
             lead: Lead::default(),
             cpu: CpuMeter::new(),
+            pace: AtomicU32::new(0),
         })
     }
 
     fn holding(&self, namespace: &NamespaceName, place: u32) -> Option<Holding> {
         let held = self.held.lock();
-        held.get(namespace)?.iter().find(|it| it.0.covers(place)).map(|it| *it.1)
+        held.get(namespace)?
+            .iter()
+            .find(|it| it.0.covers(place))
+            .map(|it| *it.1)
     }
 
     fn units(&self) -> Vec<(Unit, Holding)> {
         let held = self.held.lock();
-        let each = held.iter().flat_map(|(name, all)| all.iter().map(|(bundle, it)| ((name.clone(), *bundle), *it)));
+        let each = held.iter().flat_map(|(name, all)| {
+            all.iter()
+                .map(|(bundle, it)| ((name.clone(), *bundle), *it))
+        });
         each.collect()
     }
 }
@@ -144,12 +166,23 @@ impl Broker {
 
     /// Whether this broker owns the log's bundle now, and is not giving it up. Does no I/O.
     pub fn serves(&self, log: &TopicName) -> bool {
-        (self.0.seat.as_ref()).is_none_or(|seat| seat.holding(log.namespace(), place(log)).is_some_and(|it| !it.is_closing))
+        (self.0.seat.as_ref()).is_none_or(|seat| {
+            seat.holding(log.namespace(), place(log))
+                .is_some_and(|it| !it.is_closing)
+        })
     }
 
     /// `None` in standalone, which has them all.
     pub(super) fn held_bundles(&self) -> Option<Vec<Unit>> {
-        Some(self.0.seat.as_ref()?.units().into_iter().map(|it| it.0).collect())
+        Some(
+            self.0
+                .seat
+                .as_ref()?
+                .units()
+                .into_iter()
+                .map(|it| it.0)
+                .collect(),
+        )
     }
 
     /// Has the log's bundle assigned if nobody owns it. The topic need not exist.
@@ -169,17 +202,30 @@ impl Broker {
     }
 
     /// Sees to it that each of the namespace's bundles has an owner.
-    pub(super) async fn place_namespace(&self, namespace: &NamespaceName) -> Result<(), BrokerError> {
-        let Some(seat) = &self.0.seat else { return Ok(()) };
+    pub(super) async fn place_namespace(
+        &self,
+        namespace: &NamespaceName,
+    ) -> Result<(), BrokerError> {
+        let Some(seat) = &self.0.seat else {
+            return Ok(());
+        };
         for bundle in Vec::from_iter(self.bundles(namespace).await?.iter()) {
-            if claims::covering(seat, namespace, bundle.start()).await?.is_none() {
+            if claims::covering(seat, namespace, bundle.start())
+                .await?
+                .is_none()
+            {
                 self.owner_at(seat, namespace, bundle.start()).await?;
             }
         }
         Ok(())
     }
 
-    async fn owner_at(&self, seat: &Seat, namespace: &NamespaceName, place: u32) -> Result<Owner, BrokerError> {
+    async fn owner_at(
+        &self,
+        seat: &Seat,
+        namespace: &NamespaceName,
+        place: u32,
+    ) -> Result<Owner, BrokerError> {
         let (deadline, mut pause) = (Instant::now() + LOOKUP_PATIENCE, FIRST_PAUSE);
         let mut avoid = None;
         loop {
@@ -192,21 +238,40 @@ impl Broker {
             let unowned = match claims::covering(seat, namespace, place).await? {
                 _ if holding.is_some() => None,
                 // From an earlier run, or a claim whose answer was lost.
-                Some((bundle, notice)) if notice.broker.id == self.id() => Some((bundle, notice.broker)),
-                Some((_, notice)) if is_late || !(notice.is_closing || seat.transport.is_down(&notice.broker).await) => {
+                Some((bundle, notice)) if notice.broker.id == self.id() => {
+                    Some((bundle, notice.broker))
+                }
+                Some((_, notice))
+                    if is_late
+                        || !(notice.is_closing || seat.transport.is_down(&notice.broker).await) =>
+                {
                     return Ok(Owner::There(notice.broker.into()));
                 }
                 Some(_) => None,
                 None => {
                     let bundle = self.bundles(namespace).await?.at(place);
-                    Some((bundle, self.find_heir(&(namespace.clone(), bundle), None, avoid.take()).await?))
+                    Some((
+                        bundle,
+                        self.find_heir(&(namespace.clone(), bundle), None, avoid.take())
+                            .await?,
+                    ))
                 }
             };
             if is_late {
-                return Err(BrokerError::Unavailable(format!("a bundle of {namespace} has no owner yet")));
+                return Err(BrokerError::Unavailable(format!(
+                    "a bundle of {namespace} has no owner yet"
+                )));
             }
             if let Some((bundle, heir)) = unowned {
-                match self.ask(&heir, Adopt { unit: (namespace.clone(), bundle) }).await {
+                match self
+                    .ask(
+                        &heir,
+                        Adopt {
+                            unit: (namespace.clone(), bundle),
+                        },
+                    )
+                    .await
+                {
                     Ok(()) => seat.store.sync().await?,
                     Err(BrokerError::Unavailable(_)) => avoid = Some(heir.id),
                     Err(error) => return Err(error),
@@ -219,9 +284,12 @@ impl Broker {
 
     /// For work on a log that only its owner may do. It never waits.
     pub(super) fn tenure(&self, log: &TopicName) -> Result<Tenure, BrokerError> {
-        let Some(seat) = &self.0.seat else { return Ok(Tenure(None)) };
+        let Some(seat) = &self.0.seat else {
+            return Ok(Tenure(None));
+        };
         // Counted first, so that a handover which begins now sees it.
-        seat.tenures.send_modify(|all| *all.entry(log.clone()).or_default() += 1);
+        seat.tenures
+            .send_modify(|all| *all.entry(log.clone()).or_default() += 1);
         let tenure = Tenure(Some((seat.tenures.clone(), log.clone())));
         self.serves(log).then_some(tenure).ok_or_else(moving)
     }
@@ -229,12 +297,19 @@ impl Broker {
     /// Runs for the broker's life.
     pub(super) async fn keep_seat(self) {
         if let Some(seat) = &self.0.seat {
-            tokio::join!(seat.membership.run(), self.follow_session(seat), self.lead(seat));
+            tokio::join!(
+                seat.membership.run(),
+                self.follow_session(seat),
+                self.lead(seat)
+            );
         }
     }
 
     fn seat(&self) -> Result<&Seat, BrokerError> {
-        self.0.seat.as_ref().ok_or_else(|| BrokerError::NotAllowed("this broker is in no cluster".into()))
+        self.0
+            .seat
+            .as_ref()
+            .ok_or_else(|| BrokerError::NotAllowed("this broker is in no cluster".into()))
     }
 }
 

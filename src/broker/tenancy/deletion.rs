@@ -10,14 +10,18 @@ use crate::{
     broker::{
         Broker, BrokerError, Policies, TopicKind,
         catalog::{local_policies_path, namespace_path, partitioned_folder, tenant_path},
+        cluster_locks::{ClusterLock, LockName},
+        following::Drain,
         intent::Action,
         lifecycle::for_all,
-        locks::Scope,
+        locks::{Exclusive, Scope},
     },
     metadata::Expect,
     names::{Domain, NamespaceName, TopicName},
 };
 
+/// Beside the mark, until every broker has confirmed that it adds nothing more.
+const ONLY_IF_EMPTY: &str = "gemingaDeleteOnlyIfEmpty";
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 fn check_allowed(is_on: bool, what: &str, setting: &str) -> Result<(), BrokerError> {
@@ -28,6 +32,12 @@ fn check_allowed(is_on: bool, what: &str, setting: &str) -> Result<(), BrokerErr
         .ok_or_else(|| BrokerError::NotAllowed(reason()))
 }
 
+fn not_empty(name: &NamespaceName, topic: &TopicName) -> BrokerError {
+    BrokerError::NotEmpty(format!(
+        "namespace {name} still has topics, such as {topic}"
+    ))
+}
+
 impl Broker {
     /// `None` if there is no such node. A damaged one is not marked.
     pub(super) async fn is_marked(&self, path: &str) -> Result<Option<bool>, BrokerError> {
@@ -36,15 +46,18 @@ impl Broker {
             #[serde(default)]
             deleted: bool,
         }
-        let node = self.0.catalog.store().get(path).await?;
+        let node = self.0.catalog.store().get_cached(path).await?;
         Ok(node.map(|it| serde_json::from_slice(&it.data).is_ok_and(|it: Mark| it.deleted)))
     }
 
     /// What is lost of a node that cannot be read would go in any case.
-    async fn mark(&self, path: &str) -> Result<(), BrokerError> {
+    async fn mark(&self, path: &str, only_if_empty: bool) -> Result<(), BrokerError> {
         let record = self.0.catalog.read::<Policies>(path).await.ok().flatten();
         let mut record = record.map(|(it, _)| it).unwrap_or_default();
         record.insert(DELETED.into(), true.into());
+        if only_if_empty {
+            record.insert(ONLY_IF_EMPTY.into(), true.into());
+        }
         self.0.catalog.write(path, &record, Expect::Any).await?;
         Ok(())
     }
@@ -69,9 +82,53 @@ impl Broker {
     async fn end_namespace(&self, name: &NamespaceName, force: bool) -> Result<(), BrokerError> {
         // Checked first too, so that a refusal does not hold up the namespace's topics.
         self.check_deletable(name, force).await?;
-        let _namespace = self.0.locks.exclusive(Scope::Namespace(name.clone())).await;
+        let _namespace = self.own_namespace(name).await?;
         self.check_deletable(name, force).await?;
-        self.noting_failure(self.remove_namespace(name).await)
+        self.noting_failure(self.remove_namespace(name, !force).await)
+    }
+
+    async fn own_namespace(
+        &self,
+        name: &NamespaceName,
+    ) -> Result<(ClusterLock, Exclusive), BrokerError> {
+        let everywhere = self.cluster_lock(LockName::Namespace(name)).await?;
+        Ok((
+            everywhere,
+            self.0.locks.exclusive(Scope::Namespace(name.clone())).await,
+        ))
+    }
+
+    /// Waits until no other broker adds to a marked namespace. If one has got a topic in, and the
+    /// deletion was not forced, the mark is taken back.
+    async fn confirm_mark(&self, name: &NamespaceName, is_forced: bool) -> Result<(), BrokerError> {
+        for (_, drained) in self
+            .ask_others(Drain {
+                namespace: name.clone(),
+            })
+            .await
+        {
+            drained?;
+        }
+        if !self
+            .read_namespace(name)
+            .await?
+            .0
+            .contains_key(ONLY_IF_EMPTY)
+        {
+            return Ok(());
+        }
+        let newcomer = if is_forced {
+            None
+        } else {
+            self.stored_topics(name, &Domain::ALL).await?.pop()
+        };
+        self.change_namespace(name, &|record| {
+            record.remove(ONLY_IF_EMPTY);
+            record.insert(DELETED.into(), newcomer.is_none().into());
+            Ok(())
+        })
+        .await?;
+        newcomer.map_or(Ok(()), |topic| Err(not_empty(name, &topic)))
     }
 
     async fn check_deletable(&self, name: &NamespaceName, force: bool) -> Result<(), BrokerError> {
@@ -82,20 +139,31 @@ impl Broker {
         self.all_topics(name)
             .await?
             .first()
-            .map_or(Ok(()), |topic| {
-                let reason = format!("namespace {name} still has topics, such as {topic}");
-                Err(BrokerError::NotEmpty(reason))
-            })
+            .map_or(Ok(()), |topic| Err(not_empty(name, topic)))
     }
 
     /// The caller has the namespace to itself.
-    async fn remove_namespace(&self, name: &NamespaceName) -> Result<(), BrokerError> {
+    async fn remove_namespace(
+        &self,
+        name: &NamespaceName,
+        only_if_empty: bool,
+    ) -> Result<(), BrokerError> {
         let (catalog, path) = (&self.0.catalog, namespace_path(name));
-        let marked = self.mark(&path).await;
+        let is_tentative =
+            only_if_empty && self.is_clustered() && self.is_marked(&path).await? != Some(true);
+        let marked = self.mark(&path, is_tentative).await;
+        if self.is_clustered() {
+            marked.clone()?;
+            self.confirm_mark(name, !only_if_empty).await?;
+        }
         // Even if the mark is in doubt: a loaded topic would go on confirming messages.
         let loaded = self.loaded().into_iter().map(|(log, _)| log);
         let loaded = Vec::from_iter(loaded.filter(|log| log.namespace() == name));
-        let unloaded = for_all(loaded, |log| async move { self.unload(&log, true).await }).await;
+        let unloaded = for_all(
+            loaded,
+            |log| async move { self.unload_here(&log, true).await },
+        )
+        .await;
         unloaded
             .into_iter()
             .chain([marked])
@@ -149,7 +217,7 @@ impl Broker {
             if !broker.namespaces(&name).await?.is_empty() {
                 broker.check_namespace_forcible()?;
             }
-            broker.noting_failure(broker.mark(&tenant_path(&name)).await)?;
+            broker.noting_failure(broker.mark(&tenant_path(&name), false).await)?;
             drop(turn);
             broker.noting_failure(broker.empty_tenant(&name).await)
         })
@@ -158,17 +226,13 @@ impl Broker {
 
     async fn empty_tenant(&self, name: &str) -> Result<(), BrokerError> {
         for namespace in self.namespaces(name).await? {
-            let _namespace = self
-                .0
-                .locks
-                .exclusive(Scope::Namespace(namespace.clone()))
-                .await;
+            let _namespace = self.own_namespace(&namespace).await?;
             // Another deletion may have ended meanwhile, and the name been taken again.
             if self.is_marked(&tenant_path(name)).await? != Some(true) {
                 return Ok(());
             }
             if self.0.catalog.exists(&namespace_path(&namespace)).await? {
-                self.remove_namespace(&namespace).await?;
+                self.remove_namespace(&namespace, false).await?;
             }
         }
         let _turn = self.tenancy_turn().await?;
@@ -211,9 +275,9 @@ impl Broker {
         for name in self.all_namespaces().await {
             let path = namespace_path(&name);
             if self.is_marked(&path).await? == Some(true) {
-                let _namespace = self.0.locks.exclusive(Scope::Namespace(name.clone())).await;
+                let _namespace = self.own_namespace(&name).await?;
                 if self.is_marked(&path).await? == Some(true) {
-                    outcome = self.remove_namespace(&name).await.and(outcome);
+                    outcome = self.remove_namespace(&name, true).await.and(outcome);
                 }
             }
         }

@@ -9,6 +9,7 @@ use crate::{
         bundles::Bundles,
         catalog::{damaged, local_policies_path, namespace_path},
     },
+    ledger::Affinity,
     metadata::Expect,
     names::NamespaceName,
 };
@@ -47,11 +48,28 @@ pub struct BookieAffinity {
     secondary: Option<String>,
 }
 
+impl BookieAffinity {
+    /// Each is a list with commas. `*` as the primary group means any.
+    fn groups(&self) -> Option<Affinity> {
+        let split = |list: &Option<String>| {
+            let names = list.iter().flat_map(|it| it.split(',')).map(str::trim);
+            Vec::from_iter(names.filter(|it| !it.is_empty()).map(str::to_owned))
+        };
+        let (primary, secondary) = (split(&self.primary), split(&self.secondary));
+        (!primary.is_empty() && primary != ["*"]).then_some(Affinity { primary, secondary })
+    }
+}
+
 type Change = Box<dyn FnOnce(&mut LocalPolicies) -> Result<(), BrokerError> + Send>;
 
 impl Broker {
     pub async fn local_policies(&self, name: &NamespaceName) -> Result<LocalPolicies, BrokerError> {
-        if let Some((local, _)) = self.0.catalog.read(&local_policies_path(name)).await? {
+        if let Some((local, _)) = self
+            .0
+            .catalog
+            .read_cached(&local_policies_path(name))
+            .await?
+        {
             return Ok(local);
         }
         let stored = self.policies(name).await?.remove("bundles");
@@ -66,6 +84,18 @@ impl Broker {
         })
     }
 
+    pub(in crate::broker) async fn affinity(
+        &self,
+        name: &NamespaceName,
+    ) -> Result<Option<Affinity>, BrokerError> {
+        let local = self
+            .0
+            .catalog
+            .read_cached::<LocalPolicies>(&local_policies_path(name))
+            .await?;
+        Ok(local.and_then(|it| it.0.bookie_affinity?.groups()))
+    }
+
     pub async fn change_local_policies(
         &self,
         name: NamespaceName,
@@ -78,6 +108,8 @@ impl Broker {
             change(&mut local)?;
             let path = local_policies_path(&name);
             broker.0.catalog.write(&path, &local, Expect::Any).await?;
+            drop((_turn, _namespace));
+            broker.retell(|log| *log.namespace() == name).await;
             Ok(())
         })
         .await

@@ -90,7 +90,9 @@ impl Broker {
     }
 
     pub async fn tenant(&self, name: &str) -> Result<Tenant, BrokerError> {
-        Ok(self.read_tenant(name).await?.0)
+        check_entity_name("tenant", name)?;
+        let found = self.0.catalog.read_cached(&tenant_path(name)).await?;
+        Ok(found.ok_or_else(|| missing("tenant", name))?.0)
     }
 
     async fn read_tenant(&self, name: &str) -> Result<(Tenant, Version), BrokerError> {
@@ -159,7 +161,8 @@ impl Broker {
     }
 
     pub async fn policies(&self, name: &NamespaceName) -> Result<Policies, BrokerError> {
-        Ok(self.read_namespace(name).await?.0)
+        let found = self.0.catalog.read_cached(&namespace_path(name)).await?;
+        Ok(found.ok_or_else(|| missing("namespace", name))?.0)
     }
 
     pub(super) async fn read_namespace(

@@ -34,8 +34,14 @@ impl Transport for Wires {
     async fn call(&self, to: &Member, name: &'static str, request: Bytes) -> Result<Bytes, String> {
         let broker = (self.0.upgrade()).and_then(|all| all.lock().get(&to.id).cloned());
         let broker = broker.ok_or("the connection is refused")?;
-        let reply = broker.answer(name, request).await;
+        let reply = broker.answer(name, request, &[]).await;
         Ok(reply.unwrap_or_else(|| panic!("no table lists the call {name}")))
+    }
+
+    async fn is_down(&self, member: &Member) -> bool {
+        self.0
+            .upgrade()
+            .is_none_or(|all| !all.lock().contains_key(&member.id))
     }
 }
 

@@ -20,6 +20,14 @@ impl Admissions {
         self.0.lock().remove(&txn);
     }
 
+    /// For topics that another broker serves, or has served meanwhile.
+    pub fn forget_topics(&self, gone: impl Fn(&TopicName) -> bool) {
+        self.0.lock().retain(|_, topics| {
+            topics.retain(|it| !gone(it));
+            !topics.is_empty()
+        });
+    }
+
     pub(super) fn admits(&self, txn: TxnId, topic: &TopicName) -> bool {
         self.0.lock().get(&txn).is_some_and(|it| it.contains(topic))
     }

@@ -15,9 +15,10 @@ use tokio::{
 use super::{
     Table, not_open,
     record::{self, Record, Status},
+    topics::End,
 };
 use crate::{
-    broker::{Broker, BrokerError, lifecycle::for_all},
+    broker::{Broker, BrokerError, lifecycle::for_all, serving::moving},
     metadata::{Expect, MetadataError},
     names::{TopicName, TxnId},
 };
@@ -52,6 +53,8 @@ pub struct Txn {
     /// Held during a write. Changes that queue behind it share the next one.
     stored: tokio::sync::Mutex<Stored>,
     crowded_out: Notify,
+    /// Another broker, or another instance of it, has taken over.
+    is_abandoned: watch::Sender<bool>,
 }
 
 impl Txn {
@@ -73,6 +76,7 @@ impl Txn {
                 expect: Some(expect),
             }),
             crowded_out: Notify::new(),
+            is_abandoned: watch::Sender::new(false),
         })
     }
 
@@ -135,6 +139,10 @@ impl Txn {
     pub async fn finished(&self) {
         self.until(Status::is_finished).await;
     }
+
+    pub async fn abandoned(&self) {
+        let _ = self.is_abandoned.subscribe().wait_for(|it| *it).await;
+    }
 }
 
 impl Table {
@@ -146,17 +154,35 @@ impl Table {
         }
     }
 
-    fn note_finished(&mut self, txn: &Txn, commit: bool) {
+    /// False if it was not counted as unfinished.
+    fn strike(&mut self, txn: &Txn) -> bool {
         let own = self.coordinators.entry(txn.id.coordinator).or_default();
-        own.unfinished.remove(&txn.id.number);
-        own.totals.committed += u64::from(commit);
-        own.totals.aborted += u64::from(!commit);
-        own.totals.timed_out += u64::from(txn.draft.borrow().timed_out);
-        if let Some(role) = txn.owner()
+        let was_counted = own.unfinished.remove(&txn.id.number);
+        if was_counted
+            && let Some(role) = txn.owner()
             && let Some(count) = self.active_by_role.remove(&role).filter(|&it| it > 1)
         {
             self.active_by_role.insert(role, count - 1);
         }
+        was_counted
+    }
+
+    /// Ends its task and forgets it, and leaves its record as it is.
+    pub(super) fn abandon(&mut self, txn: &Txn) {
+        if !txn.is_abandoned.send_replace(true) {
+            self.strike(txn);
+            self.transactions.remove(&txn.id);
+        }
+    }
+
+    fn note_finished(&mut self, txn: &Txn, commit: bool) {
+        if *txn.is_abandoned.borrow() || !self.strike(txn) {
+            return;
+        }
+        let own = self.coordinators.entry(txn.id.coordinator).or_default();
+        own.totals.committed += u64::from(commit);
+        own.totals.aborted += u64::from(!commit);
+        own.totals.timed_out += u64::from(txn.draft.borrow().timed_out);
         self.remember(txn.id);
     }
 
@@ -190,13 +216,14 @@ impl Broker {
         tokio::spawn(async move {
             tokio::select! {
                 () = broker.stop_requested() => {}
+                () = txn.abandoned() => {}
                 () = broker.see_through(&txn) => {}
             }
         });
     }
 
     /// Shutdown sets `stopping`, and then wakes whoever watches `ledgers_listed`.
-    pub(super) async fn stop_requested(&self) {
+    pub(in crate::broker) async fn stop_requested(&self) {
         let mut woken = self.0.ledgers_listed.subscribe();
         let _ = woken
             .wait_for(|_| self.0.stopping.load(Ordering::SeqCst))
@@ -234,7 +261,7 @@ impl Broker {
             .flatten()
             .map(|name| persevere(id, move || self.end_on_topic(name, id, commit)));
         futures_util::future::join_all(Vec::from_iter(retries)).await;
-        self.0.coordinator.0.lock().note_finished(txn, commit);
+        self.0.coordinator.table.lock().note_finished(txn, commit);
         txn.draft.send_modify(|draft| {
             draft.record.finish(self.clock().now_ms());
             draft.revision += 1;
@@ -249,13 +276,16 @@ impl Broker {
         id: TxnId,
         commit: bool,
     ) -> Result<(), BrokerError> {
-        let outcome = match self.topic(name, false).await {
-            Ok(topic) => topic.end_transaction(id, commit).await,
-            Err(BrokerError::NotFound(_)) => Ok(()),
-            // The name of a partitioned topic has no log of its own.
-            Err(BrokerError::NotAllowed(_)) if self.partitions(name, false).await? > 0 => Ok(()),
-            Err(error) => Err(error),
-        };
+        let outcome = self
+            .ask_owner(
+                name,
+                End {
+                    log: name.clone(),
+                    id,
+                    commit,
+                },
+            )
+            .await;
         outcome.map_err(|error| BrokerError::Storage(format!("on topic {name}: {error}")))
     }
 
@@ -263,7 +293,7 @@ impl Broker {
         let remove =
             |broker: Self| async move { Ok(broker.0.catalog.remove(&record::path(id)).await?) };
         persevere(id, || self.detach(remove)).await;
-        let mut table = self.0.coordinator.0.lock();
+        let mut table = self.0.coordinator.table.lock();
         table.transactions.remove(&id);
         while let Some(oldest) = table.finished.front()
             && !table.transactions.contains_key(oldest)
@@ -277,6 +307,9 @@ impl Broker {
         let (txn, needed) = (txn.clone(), txn.draft.borrow().revision);
         self.detach(|broker| async move {
             let mut stored = txn.stored.lock().await;
+            if *txn.is_abandoned.borrow() {
+                return Err(moving());
+            }
             if stored.revision >= needed {
                 return Ok(());
             }
@@ -293,6 +326,16 @@ impl Broker {
                 (draft.record.clone(), draft.revision)
             };
             let written = catalog.write(&path, &record, expect).await;
+            if broker.is_clustered()
+                && matches!(
+                    written,
+                    Err(MetadataError::Unavailable(_) | MetadataError::Conflict(_))
+                )
+            {
+                broker.0.coordinator.table.lock().abandon(&txn);
+                broker.0.coordinator.look_again.notify_one();
+                return Err(moving());
+            }
             if matches!(written, Err(MetadataError::Unavailable(_))) {
                 stored.expect = None;
             }

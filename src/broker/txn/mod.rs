@@ -5,21 +5,23 @@
 //! record holds it. So after any crash, every topic that took part gets the same outcome.
 
 mod life;
-mod moves;
 mod record;
+mod recovery;
 mod report;
 #[cfg(test)]
 mod tests;
+mod topics;
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use super::{Access, Broker, BrokerError, Partitioned, catalog::damaged, lifecycle::for_all};
+use super::{Access, Broker, BrokerError, Partitioned, serving::moving};
 use crate::{
     auth::Caller,
     metadata::Expect,
@@ -27,7 +29,10 @@ use crate::{
 };
 use life::Txn;
 use record::{Participant, Record, Status};
+pub use recovery::seat_of;
 pub use report::CoordinatorStats;
+use topics::Admit;
+pub(super) use topics::CALLS;
 
 /// Clients count this topic's partitions to learn how many coordinators there are.
 const ASSIGNMENT_TOPIC: &str = "persistent://pulsar/system/transaction_coordinator_assign";
@@ -43,7 +48,14 @@ const COUNT_BITS: u32 = 40;
 
 /// What the broker keeps in memory for the coordinator.
 #[derive(Default)]
-pub(super) struct CoordinatorState(Mutex<Table>);
+pub(super) struct CoordinatorState {
+    table: Mutex<Table>,
+    /// Has the stored transactions read again.
+    look_again: Notify,
+    bundles_gained: AtomicU64,
+    /// `bundles_gained`, as it was when the admissions were last read from the store.
+    admissions_learned: tokio::sync::Mutex<u64>,
+}
 
 #[derive(Default)]
 struct Table {
@@ -79,42 +91,21 @@ fn not_open(id: TxnId, status: Status) -> BrokerError {
 impl Broker {
     /// Recovers the coordinator. Called once, before any client is served.
     pub(super) async fn start_coordinator(&self) -> Result<(), BrokerError> {
-        let began_ms = self.clock().now_ms();
-        let enabled = self.config().messaging.transaction_coordinator_enabled;
-        if enabled {
+        if self.check_transactions_enabled().is_ok() {
             self.create_assignment_topic().await?;
         }
-        let read = |child: String| async move {
-            let nameless = || damaged(record::FOLDER, format!("{child} names no transaction"));
-            let id = record::id_of(&child).ok_or_else(nameless)?;
-            let path = record::path(id);
-            let found = self.0.catalog.read_own::<Record>(&path).await?;
-            let (record, version) = found.ok_or_else(nameless)?;
-            let topics = record.topics().map_err(|cause| damaged(&path, cause))?;
-            Ok::<_, BrokerError>((id, record, version, topics))
-        };
-        let found = for_all(self.0.catalog.children(record::FOLDER).await?, read).await;
-        let mut found = found.into_iter().collect::<Result<Vec<_>, _>>()?;
-        found.sort_by_key(|(_, record, ..)| record.finished_ms);
-        for (id, record, version, topics) in found {
-            let status = record.status;
-            let txn = Txn::new(id, record, Expect::Version(version), self.clock().now_ms());
-            if !enabled {
-                txn.decide(false);
-            } else if status == Status::Open {
-                let admissions = &self.0.context.admissions;
-                topics
-                    .into_iter()
-                    .for_each(|topic| admissions.admit(id, topic));
-            }
-            self.adopt(&mut self.0.coordinator.0.lock(), txn);
-        }
-        self.0.coordinator.0.lock().recovery_ms = (began_ms, self.clock().now_ms());
-        Ok(())
+        self.recover_transactions().await
     }
 
     async fn create_assignment_topic(&self) -> Result<(), BrokerError> {
         let name = TopicName::parse(ASSIGNMENT_TOPIC)?;
+        if self
+            .read_partitioned(&name)
+            .await
+            .is_ok_and(|it| it.is_some())
+        {
+            return Ok(());
+        }
         let topic = Partitioned {
             partitions: COORDINATORS,
             ..Partitioned::default()
@@ -145,7 +136,10 @@ impl Broker {
         self.check_running()?;
         if coordinator < COORDINATORS.into() || coordinator < self.coordinator_count().await?.into()
         {
-            return Ok(());
+            return match self.is_clustered() {
+                true => self.require_owner(&seat_of(coordinator)?).await,
+                false => Ok(()),
+            };
         }
         let reason = format!("there is no transaction coordinator {coordinator}");
         Err(BrokerError::NoCoordinator(reason))
@@ -178,7 +172,10 @@ impl Broker {
             asked => asked,
         };
         let txn = {
-            let mut table = self.0.coordinator.0.lock();
+            let mut table = self.0.coordinator.table.lock();
+            if !self.runs_coordinator(coordinator) {
+                return Err(moving());
+            }
             let most = settings.max_active_transactions_per_role;
             if let Some(role) = caller.role()
                 && most > 0
@@ -254,6 +251,10 @@ impl Broker {
             Ok(())
         })?;
         self.store_transaction(&txn).await?;
+        if self.is_clustered() {
+            self.ask_owners(topics, |log| Admit { log, id }).await?;
+            return txn.while_open(|_| Ok(()));
+        }
         // Under the transaction's lock, so that no admission can follow its revocation.
         txn.while_open(|_| {
             let admissions = &self.0.context.admissions;
@@ -294,6 +295,7 @@ impl Broker {
             biased;
             () = txn.finished() => true,
             () = self.stop_requested() => return Err(super::stopping()),
+            () = txn.abandoned() => return Err(moving()),
             () = tokio::time::sleep(END_WAIT) => false,
         };
         if !finished {
@@ -305,7 +307,7 @@ impl Broker {
     }
 
     fn find_transaction(&self, id: TxnId) -> Result<Arc<Txn>, BrokerError> {
-        let table = self.0.coordinator.0.lock();
+        let table = self.0.coordinator.table.lock();
         table
             .transactions
             .get(&id)
@@ -316,6 +318,7 @@ impl Broker {
     /// Another role's transaction is as good as absent.
     async fn owned_transaction(&self, caller: &Caller, id: TxnId) -> Result<Arc<Txn>, BrokerError> {
         self.check_coordinator(id.coordinator).await?;
+        self.recall_transaction(id).await?;
         let txn = self.find_transaction(id)?;
         let allowed = caller.role().is_none_or(|role| txn.belongs_to(role));
         allowed.then_some(txn).ok_or_else(|| unknown(id))

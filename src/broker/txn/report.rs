@@ -6,12 +6,13 @@ use super::{
     unknown,
 };
 use crate::{
-    broker::{Broker, BrokerError, Lookup},
+    broker::{Broker, BrokerError},
     names::{TopicName, TxnId},
 };
 
 /// The totals count from the broker's start.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct CoordinatorStats {
     pub id: u64,
     /// Transactions that are not finished.
@@ -38,23 +39,18 @@ impl Broker {
         }
     }
 
-    pub async fn coordinator_address(&self) -> Result<Lookup, BrokerError> {
-        self.lookup(&TopicName::parse(ASSIGNMENT_TOPIC)?, None)
-            .await
-    }
-
     /// Clients use the added ones when they next start.
     pub async fn add_coordinators(&self, total: u32) -> Result<(), BrokerError> {
         (self.add_partitions(TopicName::parse(ASSIGNMENT_TOPIC)?, total)).await
     }
 
-    /// One for each coordinator in order, and none while transactions are off.
+    /// One for each coordinator that runs here, in order, and none while transactions are off.
     pub async fn coordinator_stats(&self) -> Result<Vec<CoordinatorStats>, BrokerError> {
         if self.check_transactions_enabled().is_err() {
             return Ok(Vec::new());
         }
         let count = self.coordinator_count().await?;
-        let table = self.0.coordinator.0.lock();
+        let table = self.0.coordinator.table.lock();
         let report = |id| {
             let known = table.coordinators.get(&id);
             let totals = known.map(|it| it.totals).unwrap_or_default();
@@ -67,12 +63,15 @@ impl Broker {
                 ..totals
             }
         };
-        Ok((0..count.into()).map(report).collect())
+        Ok((0..count.into())
+            .filter(|&it| self.runs_coordinator(it))
+            .map(report)
+            .collect())
     }
 
     /// How the paths of a coordinator's records begin, and how many it keeps.
     pub fn coordinator_records(&self, id: u64) -> (String, usize) {
-        let table = self.0.coordinator.0.lock();
+        let table = self.0.coordinator.table.lock();
         let known = table.coordinators.get(&id);
         let unfinished = known.map_or(0, |it| it.unfinished.len());
         let is_kept = |it: &&TxnId| it.coordinator == id && table.transactions.contains_key(*it);
@@ -96,7 +95,7 @@ impl Broker {
 
     /// The unfinished transactions that were given longer than `timeout_ms`, oldest first.
     pub fn slow_transactions(&self, coordinator: Option<u64>, timeout_ms: u64) -> Vec<TxnId> {
-        let table = self.0.coordinator.0.lock();
+        let table = self.0.coordinator.table.lock();
         let slow = table.transactions.values().filter(|txn| {
             coordinator.is_none_or(|id| id == txn.id.coordinator)
                 && !txn.status().is_finished()
@@ -110,6 +109,7 @@ impl Broker {
 
     /// Whoever owns it. Returns once every topic has carried that out.
     pub async fn abort_transaction(&self, id: TxnId) -> Result<(), BrokerError> {
+        self.recall_transaction(id).await?;
         self.conclude(&self.find_transaction(id)?, false).await
     }
 }

@@ -86,7 +86,7 @@ async fn an_outcome_is_remembered_for_a_while_and_then_nothing_is_left() {
     sleep(Duration::from_secs(2)).await;
     assert_eq!(end(&broker, id, true).await, Err(unknown(id)));
     assert_eq!(records(&cluster).await, 0);
-    let table = broker.0.coordinator.0.lock();
+    let table = broker.0.coordinator.table.lock();
     assert!(table.transactions.is_empty() && table.finished.is_empty());
 }
 

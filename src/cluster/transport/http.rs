@@ -55,13 +55,22 @@ pub struct Http {
 }
 
 async fn dial(url: &Uri) -> Result<TcpStream, Failure> {
-    let (host, port) = url.host().zip(url.port_u16()).ok_or("its URL lacks a host or a port")?;
-    let socket = timeout(CONNECT_TIME, TcpStream::connect((host.trim_matches(['[', ']']), port))).await??;
+    let (host, port) = url
+        .host()
+        .zip(url.port_u16())
+        .ok_or("its URL lacks a host or a port")?;
+    let socket = timeout(
+        CONNECT_TIME,
+        TcpStream::connect((host.trim_matches(['[', ']']), port)),
+    )
+    .await??;
     socket.set_nodelay(true)?;
     Ok(socket)
 }
 
-async fn speak(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Connection, Failure> {
+async fn speak(
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> Result<Connection, Failure> {
     let (connection, driver) = http1::handshake(TokioIo::new(socket)).await?;
     tokio::spawn(driver);
     Ok(connection)
@@ -69,7 +78,11 @@ async fn speak(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> 
 
 impl Http {
     pub fn load(config: &Config) -> Result<Self, SetupError> {
-        Ok(Self { credentials: Credentials::load(config)?, wants_tls: config.peers.tls_enabled, peers: Mutex::default() })
+        Ok(Self {
+            credentials: Credentials::load(config)?,
+            wants_tls: config.peers.tls_enabled,
+            peers: Mutex::default(),
+        })
     }
 
     fn peer(&self, url: &str) -> Arc<Peer> {
@@ -77,14 +90,22 @@ impl Http {
         if peers.len() >= MAX_PEERS {
             peers.retain(|_, it| Arc::strong_count(it) > 1);
         }
-        let new = || Arc::new(Peer { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default(), probed: Default::default() });
+        let new = || {
+            Arc::new(Peer {
+                turns: Semaphore::new(MAX_CONNECTIONS),
+                idle: Mutex::default(),
+                probed: Default::default(),
+            })
+        };
         peers.entry(url.into()).or_insert_with(new).clone()
     }
 
     async fn connect(&self, url: &Uri) -> Result<Connection, Failure> {
         let socket = dial(url).await?;
         match (url.scheme_str(), &self.credentials.tls) {
-            (Some("https"), Some(tls)) => speak(tls.connect(url.host().unwrap_or_default(), socket).await?).await,
+            (Some("https"), Some(tls)) => {
+                speak(tls.connect(url.host().unwrap_or_default(), socket).await?).await
+            }
             (Some("http"), _) if !self.wants_tls => speak(socket).await,
             (Some("http"), _) => Err("it has no TLS port, and brokerClientTlsEnabled is on".into()),
             _ => Err("it has only a TLS port: set brokerClientTlsEnabled".into()),
@@ -105,17 +126,30 @@ impl Http {
             idle.retain(|(since, it)| since.elapsed() < KEEP_IDLE && !it.is_closed());
             idle.pop().map(|it| it.1)
         };
-        if let Some(connection) = &mut kept && connection.ready().await.is_err() {
+        if let Some(connection) = &mut kept
+            && connection.ready().await.is_err()
+        {
             kept = None;
         }
         let mut connection = match kept {
             Some(kept) => kept,
             None => self.connect(&url).await?,
         };
-        let (head, body) = connection.send_request(request.body(Full::new(body))?).await?.into_parts();
-        let reply = Limited::new(body, MAX_CALL_BYTES).collect().await?.to_bytes();
+        let (head, body) = connection
+            .send_request(request.body(Full::new(body))?)
+            .await?
+            .into_parts();
+        let reply = Limited::new(body, MAX_CALL_BYTES)
+            .collect()
+            .await?
+            .to_bytes();
         if head.status != StatusCode::OK {
-            return Err(format!("it answers {}: {:.300}", head.status, String::from_utf8_lossy(&reply)).into());
+            return Err(format!(
+                "it answers {}: {:.300}",
+                head.status,
+                String::from_utf8_lossy(&reply)
+            )
+            .into());
         }
         let mut idle = peer.idle.lock();
         if idle.len() < MAX_IDLE {
@@ -128,14 +162,25 @@ impl Http {
 #[async_trait]
 impl Transport for Http {
     async fn call(&self, to: &Member, name: &'static str, request: Bytes) -> Result<Bytes, String> {
-        let outcome = timeout(CALL_TIME, self.post(to.urls.web(self.wants_tls), name, request)).await;
-        outcome.unwrap_or_else(|late| Err(late.into())).map_err(|it| it.to_string())
+        let outcome = timeout(
+            CALL_TIME,
+            self.post(to.urls.web(self.wants_tls), name, request),
+        )
+        .await;
+        outcome
+            .unwrap_or_else(|late| Err(late.into()))
+            .map_err(|it| it.to_string())
     }
 
     async fn is_down(&self, member: &Member) -> bool {
         let url = member.urls.web(self.wants_tls);
         let peer = self.peer(url);
-        if peer.idle.lock().iter().any(|(since, it)| since.elapsed() < PROBE_HOLDS && !it.is_closed()) {
+        if peer
+            .idle
+            .lock()
+            .iter()
+            .any(|(since, it)| since.elapsed() < PROBE_HOLDS && !it.is_closed())
+        {
             return false;
         }
         let mut probed = peer.probed.lock().await;
@@ -143,6 +188,8 @@ impl Transport for Http {
             return is_down;
         }
         let dialled = timeout(PROBE_TIME, async { dial(&url.parse()?).await }).await;
-        probed.insert((Instant::now(), !matches!(dialled, Ok(Ok(_))))).1
+        probed
+            .insert((Instant::now(), !matches!(dialled, Ok(Ok(_)))))
+            .1
     }
 }

@@ -24,6 +24,7 @@ use crate::{
         permission::Need,
         table::Routes,
     },
+    broker::peers::calls,
     broker::{Broker, BrokerError, topic::cursors::Pick},
     names::{Position, TopicName},
 };
@@ -158,24 +159,39 @@ async fn id_by_index(
     Ok(message_id(found.ok_or_else(missing)?, &name))
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Holdings {
+    /// The id, entries and bytes of each.
+    ledgers: Vec<(i64, u64, u64)>,
+    /// The name, backlog and ledger of each durable one.
+    cursors: Vec<(String, u64, Option<i64>)>,
+}
+
+calls! {
+    Backlog "backlog" { log: TopicName } -> Holdings = |broker| {
+        let internals = broker.topic(&log, false).await?.internals().await?;
+        let durable = internals.cursors.into_iter().filter(|(_, it)| it.durable);
+        Ok(Holdings {
+            ledgers: internals.log.ledgers.iter().map(|it| (it.id.0, it.entries, it.bytes)).collect(),
+            cursors: durable.map(|(name, it)| (name.to_string(), it.backlog, it.ledger_end.map(|it| it.ledger.0))).collect(),
+        })
+    };
+}
+
 /// Pulsar's `PersistentOfflineTopicStats`, which counts entries and calls them messages.
 async fn backlog(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
     let parts = broker.parts(&name, "a backlog").await?;
     let (mut ledgers, mut cursors) = (Vec::new(), BTreeMap::new());
-    for part in &parts {
-        let internals = part.topic.internals().await?;
-        ledgers.extend(internals.log.ledgers);
-        for (subscription, cursor) in internals.cursors.into_iter().filter(|(_, it)| it.durable) {
-            let ledger = cursor.ledger_end.filter(|_| parts.len() == 1);
-            let ledger = ledger.map_or(-1, |it| it.ledger.0);
-            cursors
-                .entry(subscription.to_string())
-                .or_insert((0, ledger))
-                .0 += cursor.backlog;
+    let logs = parts.iter().map(|it| it.name.clone()).collect();
+    for (_, holdings) in broker.ask_owners(logs, |log| Backlog { log }).await? {
+        ledgers.extend(holdings.ledgers);
+        for (subscription, backlog, ledger) in holdings.cursors {
+            let ledger = ledger.filter(|_| parts.len() == 1).unwrap_or(-1);
+            cursors.entry(subscription).or_insert((0, ledger)).0 += backlog;
         }
     }
     let each_ledger = (ledgers.iter())
-        .map(|it| json!({ "ledgerId": it.id.0, "entries": it.entries, "size": it.bytes }));
+        .map(|(id, entries, bytes)| json!({ "ledgerId": id, "entries": entries, "size": bytes }));
     let each_cursor = (cursors.iter()).map(|(name, (backlog, ledger))| {
         (
             name,
@@ -186,8 +202,8 @@ async fn backlog(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Re
         "topicName": name.storage_name(),
         "brokerName": broker.id(),
         "statGeneratedAt": broker.clock().now_ms(),
-        "storageSize": ledgers.iter().map(|it| it.bytes).sum::<u64>(),
-        "totalMessages": ledgers.iter().map(|it| it.entries).sum::<u64>(),
+        "storageSize": ledgers.iter().map(|it| it.2).sum::<u64>(),
+        "totalMessages": ledgers.iter().map(|it| it.1).sum::<u64>(),
         "messageBacklog": cursors.values().map(|it| it.0).sum::<u64>(),
         "dataLedgerDetails": Value::from_iter(each_ledger),
         "cursorDetails": Value::from_iter(each_cursor),

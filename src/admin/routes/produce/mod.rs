@@ -11,7 +11,7 @@ use axum::{
     extract::{Request, State},
     http::StatusCode,
 };
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -24,12 +24,12 @@ use crate::{
         table::Routes,
     },
     auth::Origin,
-    broker::{Broker, schema::Text},
+    broker::{Broker, BrokerError, peers::calls, schema::Text, serving::Owner},
     names::TopicName,
 };
 use large::LargeBody;
 use request::Messages;
-use sender::{Author, Draft, Outcome, Sender, take_turn};
+use sender::{Author, Draft, DraftText, Outcome, Sender, take_turn};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_NAME_BYTES: usize = 1024;
@@ -73,6 +73,8 @@ async fn produce(
         )));
     }
     let logs = broker.kind(&name).await?.logs(&name)?;
+    // The turns of a deduplicated producer are kept by one broker.
+    broker.require_owner(&logs[0]).await?;
     let contexts = Vec::from_iter(request.messages.0.iter_mut().map(|it| it.context.take()));
     let (version, drafts) = draft(&broker, &name, request).await?;
 
@@ -163,11 +165,40 @@ async fn publish(
     for (index, draft) in drafts.into_iter().enumerate() {
         shares[index % logs.len()].push(draft);
     }
-    let mut senders = Vec::new();
+    let mut sends = Vec::new();
     for (log, share) in logs.iter().zip(shares) {
-        senders.push(Sender::prepare(broker, log, author, share).await?);
+        sends.push(match broker.owner_of(log).await? {
+            Owner::Here => Sender::prepare(broker, log, author, share)
+                .await?
+                .send()
+                .boxed(),
+            // One try, since another could store the messages twice.
+            Owner::There(owner) => {
+                let (count, drafts) = (share.len(), share.iter().map(Draft::to_text).collect());
+                let call = Publish {
+                    log: log.clone(),
+                    author: author.clone(),
+                    drafts,
+                };
+                async move {
+                    broker
+                        .ask(&owner, call)
+                        .await
+                        .unwrap_or_else(|error| vec![Err(error); count])
+                }
+                .boxed()
+            }
+        });
     }
-    let sent = join_all(Vec::from_iter(senders.into_iter().map(Sender::send))).await;
+    let sent = join_all(sends).await;
     let outcome = |index: usize| sent[index % logs.len()][index / logs.len()].clone();
     Ok((0..count).map(outcome).collect())
+}
+
+calls! {
+    Publish "publish" { log: TopicName, author: Author, drafts: Vec<DraftText> } -> Vec<Outcome> = |broker| {
+        let drafts = drafts.iter().map(Draft::from_text).collect::<Result<_, _>>()?;
+        let outcomes = Sender::prepare(broker, &log, &author, drafts).await?.send().await;
+        Ok(outcomes.into_iter().map(|it| it.map_err(BrokerError::portable)).collect())
+    };
 }

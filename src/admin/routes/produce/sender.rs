@@ -6,8 +6,10 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::{
     sync::{OwnedMutexGuard, mpsc},
     time::{Instant, timeout, timeout_at},
@@ -95,7 +97,35 @@ pub struct Draft {
     pub sequence_id: Option<u64>,
 }
 
+/// For another broker: the metadata and the payload in Base64, and the sequence id.
+pub type DraftText = (String, String, Option<u64>);
+
+impl Draft {
+    pub fn to_text(&self) -> DraftText {
+        (
+            STANDARD.encode(self.metadata.encode_to_vec()),
+            STANDARD.encode(&self.payload),
+            self.sequence_id,
+        )
+    }
+
+    pub fn from_text((metadata, payload, sequence_id): &DraftText) -> Result<Self, BrokerError> {
+        let decode = || {
+            let metadata = MessageMetadata::decode(&STANDARD.decode(metadata).ok()?[..]).ok()?;
+            Some(Self {
+                metadata,
+                payload: STANDARD.decode(payload).ok()?,
+                sequence_id: *sequence_id,
+            })
+        };
+        decode().ok_or_else(|| {
+            BrokerError::Invalid("a message from another broker is malformed".into())
+        })
+    }
+}
+
 /// Who publishes.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Author {
     pub name: Option<String>,
     pub address: String,
@@ -155,7 +185,8 @@ impl Sender {
             let mut body = Vec::new();
             encode_body(&draft.metadata, &draft.payload, &mut body);
             let body = MessageBody::verify(body.into()).expect("the checksum is ours");
-            let summary = Summary::read(body.bytes()).expect("the metadata is ours");
+            let summary =
+                Summary::read(body.bytes()).map_err(|it| BrokerError::Invalid(it.to_string()))?;
             let id = SendId {
                 sequence: index,
                 highest_sequence: index,

@@ -22,6 +22,7 @@ use crate::{
         Broker, BrokerError, CoordinatorStats,
         topic::{Topic, cursors::Pick},
     },
+    broker::{coordinator_seat, peers::calls},
     managed_ledger::{AckSet, BatchBits},
     names::{Position, SubscriptionName, TopicName, TxnId},
 };
@@ -113,15 +114,35 @@ async fn chosen_coordinator(broker: &Broker, options: &Options) -> Result<Option
 }
 
 async fn coordinators(Enabled(broker): Enabled) -> Reply<Value> {
-    let own = broker.coordinator_address().await?;
-    let url = Some(own.broker_url)
-        .filter(|it| !it.is_empty())
-        .unwrap_or(own.broker_url_tls);
-    let ids = 0..broker.coordinator_count().await?;
-    Ok(Json(
-        ids.map(|id| json!({ "id": id, "brokerServiceUrl": url }))
-            .collect(),
-    ))
+    let mut all = Vec::new();
+    for id in 0..broker.coordinator_count().await? {
+        let owner = broker.lookup(&coordinator_seat(id.into())?, None).await?;
+        all.push(json!({ "id": id, "brokerServiceUrl": owner.urls.binary() }));
+    }
+    Ok(Json(all.into()))
+}
+
+/// Of every broker's coordinators.
+async fn all_coordinators(broker: &Broker) -> Result<Vec<CoordinatorStats>, BrokerError> {
+    for id in 0..broker.coordinator_count().await? {
+        broker.owner_of(&coordinator_seat(id.into())?).await?;
+    }
+    let each = broker
+        .ask_all(Coordinators {})
+        .await
+        .into_iter()
+        .map(|it| it.1);
+    Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+calls! {
+    Coordinators "coordinators" {} -> Vec<CoordinatorStats> = |broker| broker.coordinator_stats().await;
+    Slow "slow-transactions" { chosen: Option<u64>, timeout_ms: u64 } -> Map<String, Value> =
+        |broker| slow_here(broker, chosen, timeout_ms).await;
+    SendsOf "transaction-sends" { log: TopicName, id: TxnId } -> Value = |broker| sends_of(&open(broker, &log).await?, id).await;
+    AcksOf "transaction-acks" { log: TopicName, subscription: SubscriptionName, id: TxnId } -> Value =
+        |broker| acks_of(&open(broker, &log).await?, subscription, id).await;
+    IsAborted "transaction-aborted" { id: TxnId } -> Option<bool> = |broker| Ok(broker.is_aborted(id));
 }
 
 async fn coordinator_stats(Enabled(broker): Enabled, options: Options) -> Reply<Value> {
@@ -136,7 +157,7 @@ async fn coordinator_stats(Enabled(broker): Enabled, options: Options) -> Reply<
             "recoverEndTime": stats.recovery_ms.1,
         })
     };
-    let all = broker.coordinator_stats().await?;
+    let all = all_coordinators(&broker).await?;
     Ok(Json(match all.iter().find(|it| Some(it.id) == chosen) {
         Some(one) => render(one),
         None => all
@@ -169,29 +190,37 @@ async fn metadata(Enabled(broker): Enabled, path: Segments) -> Reply<Value> {
 
 /// Of a topic that cannot be asked, only the name is shown: it may be what holds the transaction up.
 async fn describe(broker: &Broker, id: TxnId) -> Result<Value, BrokerError> {
+    broker.recall_transaction(id).await?;
     let record = broker.transaction(id)?;
-    let reach = async |name: &str| {
-        let name = TopicName::parse(name)?;
-        Ok::<_, BrokerError>(open(broker, &name).await.ok())
-    };
     let (mut produced, mut acked) = (Map::new(), Map::new());
     for name in record.produced {
-        let shown = match reach(&name).await? {
-            Some(topic) => sends_of(broker, &topic, id).await.ok(),
-            None => None,
-        };
-        produced.insert(name, shown.unwrap_or(json!({})));
+        let log = TopicName::parse(&name)?;
+        let shown = broker
+            .ask_owner(
+                &log,
+                SendsOf {
+                    log: log.clone(),
+                    id,
+                },
+            )
+            .await;
+        produced.insert(
+            name,
+            shown.map_or(json!({}), |it| with_fate(it, broker.is_aborted(id))),
+        );
     }
     for (name, subscriptions) in record.acked {
-        let (topic, mut each) = (reach(&name).await?, Map::new());
-        for subscription in subscriptions {
-            let shown = match &topic {
-                Some(topic) => acks_of(topic, SubscriptionName::parse(&subscription)?, id)
-                    .await
-                    .ok(),
-                None => None,
+        let (log, mut each) = (TopicName::parse(&name)?, Map::new());
+        for name in subscriptions {
+            let call = AcksOf {
+                log: log.clone(),
+                subscription: SubscriptionName::parse(&name)?,
+                id,
             };
-            each.insert(subscription, shown.unwrap_or(json!({})));
+            each.insert(
+                name,
+                broker.ask_owner(&log, call).await.unwrap_or(json!({})),
+            );
         }
         acked.insert(name, each.into());
     }
@@ -209,16 +238,36 @@ async fn describe(broker: &Broker, id: TxnId) -> Result<Value, BrokerError> {
 
 async fn slow(Enabled(broker): Enabled, path: Segments, options: Options) -> Reply<Value> {
     let chosen = chosen_coordinator(&broker, &options).await?;
-    let mut ids = broker.slow_transactions(chosen, path.number("{timeout}")?);
-    ids.truncate(MAX_LISTED);
     let mut listed = Map::new();
-    for id in ids {
-        match describe(&broker, id).await {
+    for (_, found) in broker
+        .ask_all(Slow {
+            chosen,
+            timeout_ms: path.number("{timeout}")?,
+        })
+        .await
+    {
+        listed.extend(found?);
+    }
+    Ok(Json(listed.into_iter().take(MAX_LISTED).collect()))
+}
+
+async fn slow_here(
+    broker: &Broker,
+    chosen: Option<u64>,
+    timeout_ms: u64,
+) -> Result<Map<String, Value>, BrokerError> {
+    let mut listed = Map::new();
+    for id in broker
+        .slow_transactions(chosen, timeout_ms)
+        .into_iter()
+        .take(MAX_LISTED)
+    {
+        match describe(broker, id).await {
             Err(BrokerError::NoTransaction(_)) => {}
             shown => drop(listed.insert(id.to_string(), shown?)),
         }
     }
-    Ok(Json(listed.into()))
+    Ok(listed)
 }
 
 async fn abort(Enabled(broker): Enabled, path: Segments) -> Done {
@@ -226,16 +275,20 @@ async fn abort(Enabled(broker): Enabled, path: Segments) -> Done {
     DONE
 }
 
-async fn sends_of(broker: &Broker, topic: &Topic, id: TxnId) -> Result<Value, BrokerError> {
+async fn sends_of(topic: &Topic, id: TxnId) -> Result<Value, BrokerError> {
     let starts = topic.transactions().await?.starts;
     let mut shown = json!({});
     if let Some((_, start)) = starts.iter().find(|(txn, _)| *txn == id) {
         shown["startPosition"] = start.to_string().into();
     }
-    if let Some(aborted) = broker.is_aborted(id) {
-        shown["aborted"] = aborted.into();
-    }
     Ok(shown)
+}
+
+fn with_fate(mut sends: Value, is_aborted: Option<bool>) -> Value {
+    if let Some((sends, aborted)) = sends.as_object_mut().zip(is_aborted) {
+        sends.insert("aborted".into(), aborted.into());
+    }
+    sends
 }
 
 async fn acks_of(topic: &Topic, name: SubscriptionName, id: TxnId) -> Result<Value, BrokerError> {
@@ -261,7 +314,16 @@ async fn in_buffer(
     path: Segments,
 ) -> Reply<Value> {
     let (id, topic) = (path.transaction()?, open(&broker, &name).await?);
-    Ok(Json(sends_of(&broker, &topic, id).await?))
+    let is_aborted = async {
+        broker
+            .ask_owner(&coordinator_seat(id.coordinator).ok()?, IsAborted { id })
+            .await
+            .ok()?
+    };
+    Ok(Json(with_fate(
+        sends_of(&topic, id).await?,
+        is_aborted.await,
+    )))
 }
 
 async fn in_pending_acks(
@@ -278,7 +340,7 @@ async fn in_pending_acks(
 async fn overview(broker: &Broker, options: &Options, ongoing: usize) -> Result<Value, Refusal> {
     let mut shown = json!({ "state": READY, "ongoingTxnSize": ongoing });
     if options.flag("lowWaterMarks")? {
-        let all = broker.coordinator_stats().await?.into_iter();
+        let all = all_coordinators(broker).await?.into_iter();
         shown["lowWaterMarks"] = all
             .map(|it| (it.id.to_string(), it.low_water_mark))
             .collect();
