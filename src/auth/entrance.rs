@@ -77,6 +77,7 @@ pub struct Origin {
     pub listener: Option<Arc<str>>,
     /// The port is plain and on loopback, so nothing but this machine's own bounds guard it.
     pub is_private: bool,
+    pub is_tls: bool,
     /// Verified against the trusted authorities.
     pub(super) certificate: Option<CertificateDer<'static>>,
 }
@@ -108,6 +109,7 @@ impl Arrival {
             address: self.address,
             listener: self.listener,
             is_private: self.is_private,
+            is_tls: self.tls.is_some(),
             certificate: None,
         };
         let Some(tls) = self.tls else {

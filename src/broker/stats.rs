@@ -157,7 +157,7 @@ impl ClientInfo {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TopicStats {
-    /// The id of the broker that serves it.
+    /// The id of the broker that serves it. Empty as the topic itself reports.
     pub owner: String,
     pub persistent: bool,
     pub created_ms: u64,

@@ -53,11 +53,27 @@ impl Cluster {
         self.start_as(&["broker"], count)
     }
 
+    /// Returns once each broker knows of the others.
     pub fn start_as(mut self, words: &'static [&'static str], count: usize) -> Self {
         let setups = Vec::from_iter((0..count).map(|_| self.setup(words)));
         let starts = Vec::from_iter(setups.into_iter().map(|it| thread::spawn(|| it.start())));
         self.nodes
             .extend(starts.into_iter().map(|it| it.join().unwrap()));
+        let brokers = || self.nodes.iter().filter(|it| it.is_broker());
+        let is_open = self
+            .settings
+            .iter()
+            .all(|it| it.0 != "authenticationEnabled");
+        for node in brokers().filter(|_| is_open) {
+            let known = || {
+                node.get("/admin/v2/brokers")
+                    .json()
+                    .as_array()
+                    .unwrap()
+                    .len()
+            };
+            wait_until("the other brokers", || known() >= brokers().count());
+        }
         self
     }
 
@@ -173,6 +189,49 @@ impl Cluster {
             let owner = running().find(|(_, it)| Ok(it.address.port()) == port);
             owner.map(|(index, _)| index)
         })
+    }
+
+    pub fn broker_id(&self, index: usize) -> String {
+        self.nodes[index].web.to_string()
+    }
+
+    /// Asks the first running broker, and follows its redirects.
+    #[track_caller]
+    pub fn ask(&self, method: &str, path: &str, body: &str) -> Response {
+        self.http(
+            self.nodes.iter().position(Broker::is_broker).unwrap(),
+            method,
+            path,
+            body,
+        )
+    }
+
+    /// The bundles of a namespace that a node serves.
+    pub fn bundles_of(&self, index: usize, namespace: &str) -> Vec<String> {
+        let path = format!(
+            "/admin/v2/brokers/standalone/{}/ownedNamespaces",
+            self.broker_id(index)
+        );
+        let owned = self.ask("GET", &path, "").json();
+        let names = owned.as_object().unwrap().keys();
+        names
+            .filter_map(|it| Some(it.strip_prefix(namespace)?.strip_prefix('/')?.to_owned()))
+            .collect()
+    }
+
+    /// Hands the topic's bundle to this node.
+    pub fn move_topic(&self, topic: &str, to: usize) {
+        let name = full_name(topic).replace("://", "/");
+        let bundle = self
+            .ask("GET", &format!("/lookup/v2/topic/{name}/bundle"), "")
+            .body;
+        let namespace = name.split_once('/').unwrap().1.rsplit_once('/').unwrap().0;
+        let path = format!(
+            "/admin/v2/namespaces/{namespace}/{bundle}/unload?destinationBroker={}",
+            self.broker_id(to)
+        );
+        self.ask("PUT", &path, "").expect(204);
+        assert_eq!(self.owner_index(topic), to);
     }
 
     pub fn owner(&self, topic: &str) -> &Broker {

@@ -198,7 +198,7 @@ fn publisher(stats: &ProducerStats, topic: &TopicStats) -> Value {
         .published(&stats.published)
         .set("producerName", stats.client.name.as_str())
         .set("producerId", stats.client_id.cast_signed())
-        .set("accessMode", stats.access_mode)
+        .set("accessMode", &*stats.access_mode)
         .set("chunkedMessageRate", stats.published.chunk_rate)
         .set("supportsPartialProducer", false)
         .maybe("msgDropRate", (!topic.persistent).then_some(0.0))

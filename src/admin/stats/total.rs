@@ -177,7 +177,7 @@ mod tests {
                 ..ClientInfo::default()
             },
             client_id: 0,
-            access_mode: "Shared",
+            access_mode: "Shared".into(),
             published: Traffic {
                 messages: 1,
                 ..Traffic::default()

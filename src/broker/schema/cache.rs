@@ -63,10 +63,10 @@ mod tests {
         let name = |n: usize| TopicName::parse(&n.to_string()).unwrap();
         let (mut cache, most) = (Cache::default(), 2 * GENERATION_BYTES / ENTRY_BYTES);
         for n in 0..2 * most {
-            cache.insert(&name(n), Arc::default());
-            assert!(cache.get(&name(0)).is_some());
+            cache.insert(&name(n), None, Arc::default());
+            assert!(cache.get(&name(0), None).is_some());
             assert!(cache.young.len() + cache.old.len() <= most);
         }
-        assert!(cache.get(&name(1)).is_none());
+        assert!(cache.get(&name(1), None).is_none());
     }
 }

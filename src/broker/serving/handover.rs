@@ -160,7 +160,10 @@ impl Broker {
             .get_mut(namespace)
             .and_then(|it| it.get_mut(bundle))
         {
-            Some(holding) if !std::mem::replace(&mut holding.is_closing, true) => holding.epoch,
+            Some(holding) if !holding.is_closing => {
+                holding.is_closing = true;
+                holding.epoch
+            }
             _ => return,
         };
         drop(turn);

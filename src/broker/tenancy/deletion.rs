@@ -40,7 +40,10 @@ fn not_empty(name: &NamespaceName, topic: &TopicName) -> BrokerError {
 
 impl Broker {
     /// `None` if there is no such node. A damaged one is not marked.
-    pub(super) async fn is_marked(&self, path: &str) -> Result<Option<bool>, BrokerError> {
+    pub(in crate::broker) async fn is_marked(
+        &self,
+        path: &str,
+    ) -> Result<Option<bool>, BrokerError> {
         #[derive(Deserialize)]
         struct Mark {
             #[serde(default)]

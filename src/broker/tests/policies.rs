@@ -266,7 +266,7 @@ async fn a_forced_deletion_is_all_or_nothing_whenever_the_broker_crashes() {
         migrate.await.unwrap();
         // So that the first write to come is the deletion's.
         pass(30).await;
-        broker.unload_namespace(&default).await.unwrap();
+        broker.unload_bundles(&default, None, None).await.unwrap();
         pass(30).await;
         let deletion = async {
             match whole_tenant {

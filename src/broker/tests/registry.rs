@@ -81,7 +81,7 @@ async fn lookups_give_the_advertised_address() {
         let broker = Store::empty().try_start(config, PORTS).await.unwrap();
         let found = broker.lookup(&name("t"), None).await.unwrap();
         assert_eq!(
-            (&*found.broker_url, found.through_service_url),
+            (&*found.urls.broker_url, found.through_service_url),
             (url, through)
         );
         let unknown = broker.lookup(&name("public/none/t"), None).await;

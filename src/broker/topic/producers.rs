@@ -295,7 +295,7 @@ impl Producers {
         let report = |producer: &Attached| ProducerStats {
             client: producer.spec.client.clone(),
             client_id: producer.spec.client_id,
-            access_mode: producer.spec.access.name(),
+            access_mode: producer.spec.access.name().into(),
             published: producer.published.traffic(now),
         };
         self.attached.values().map(report).collect()

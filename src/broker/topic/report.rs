@@ -138,6 +138,7 @@ impl TopicTask {
         });
         let writes = self.producers.writes.as_ref();
         TopicStats {
+            owner: String::new(),
             persistent,
             created_ms: match persistent {
                 true => self.log.created_ms().unwrap_or(0),
