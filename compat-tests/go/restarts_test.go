@@ -46,6 +46,22 @@ func TestRestartSigtermUnderLoad(t *testing.T) {
 	surviveRestartUnderLoad(begin(t), "SIGTERM")
 }
 
+func TestClusterBrokerKilledUnderLoad(t *testing.T) {
+	surviveRestartUnderLoad(begin(t), "broker")
+}
+
+func TestClusterBookieKilledUnderLoad(t *testing.T) {
+	surviveRestartUnderLoad(begin(t), "bookie")
+}
+
+func TestClusterZookeeperKilledUnderLoad(t *testing.T) {
+	surviveRestartUnderLoad(begin(t), "zookeeper")
+}
+
+func TestClusterGrownUnderLoad(t *testing.T) {
+	surviveRestartUnderLoad(begin(t), "growth")
+}
+
 func TestRestartSigkillUnderLoad(t *testing.T) {
 	surviveRestartUnderLoad(begin(t), "SIGKILL")
 }

@@ -10,11 +10,10 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.broker import Geminga, Pulsar
 from runner.catalog import Result
 from runner.commands import CACHE, MAVEN, SUITE, RunnerError, execute, require
 from runner.control import control
-from runner.entry import BrokerOptions, add_broker_options, run_and_exit
+from runner.entry import BrokerOptions, add_broker_options, chosen_broker, run_and_exit
 from runner.languages import read_junit
 
 # Each suite, and the settings that its broker needs.
@@ -53,10 +52,7 @@ def prepare(suite: str) -> None:
 
 
 def run(suite: str, options: Options, folder: Path) -> Iterator[Result]:
-    if options.broker == "pulsar":
-        broker: Geminga | Pulsar = Pulsar(folder, 1, SUITES[suite])
-    else:
-        broker = Geminga(options.binary, folder, 1, SUITES[suite])
+    broker = chosen_broker(options, folder, 1, SUITES[suite])
     broker.log = CACHE / f"broker-{suite}.log"
     broker.log.unlink(missing_ok=True)
     command = [*MAVEN, "surefire:test", f"-Dreports={folder}"]

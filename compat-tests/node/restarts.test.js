@@ -34,6 +34,14 @@ scenario('restart_sigterm_under_load', (s) => surviveRestartUnderLoad(s, 'SIGTER
 
 scenario('restart_sigkill_under_load', (s) => surviveRestartUnderLoad(s, 'SIGKILL'));
 
+scenario('cluster_broker_killed_under_load', (s) => surviveRestartUnderLoad(s, 'broker'));
+
+scenario('cluster_bookie_killed_under_load', (s) => surviveRestartUnderLoad(s, 'bookie'));
+
+scenario('cluster_zookeeper_killed_under_load', (s) => surviveRestartUnderLoad(s, 'zookeeper'));
+
+scenario('cluster_grown_under_load', (s) => surviveRestartUnderLoad(s, 'growth'));
+
 scenario('restart_keeps_acks_and_log', async (s) => {
   const consumer = await s.subscribe();
   const producer = await s.producer();

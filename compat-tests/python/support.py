@@ -115,6 +115,8 @@ def http(method, url, body=None, **headers):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.loads(response.read() or "null")
     except urllib.error.HTTPError as error:
+        if error.code == 307:
+            return http(method, error.headers["Location"], body, **headers)
         raise AssertionError(f"{method} {url}: {error.code} {error.read()}") from None
 
 

@@ -38,6 +38,22 @@ def test_restart_sigkill_under_load(s):
     survive_restart_under_load(s, "SIGKILL")
 
 
+def test_cluster_broker_killed_under_load(s):
+    survive_restart_under_load(s, "broker")
+
+
+def test_cluster_bookie_killed_under_load(s):
+    survive_restart_under_load(s, "bookie")
+
+
+def test_cluster_zookeeper_killed_under_load(s):
+    survive_restart_under_load(s, "zookeeper")
+
+
+def test_cluster_grown_under_load(s):
+    survive_restart_under_load(s, "growth")
+
+
 def test_restart_keeps_acks_and_log(s):
     consumer, producer = s.subscribe(), s.producer()
     publish(producer, numbered(0, 20))

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import credentials, table
-from .broker import HOST, Broker, Geminga, Pulsar
+from .broker import HOST, Broker
 from .catalog import Catalog, judge
 from .commands import CACHE, SUITE, RunnerError
 from .control import control
-from .entry import BrokerOptions, add_broker_options, run_and_exit
+from .entry import BrokerOptions, add_broker_options, chosen_broker, run_and_exit
 from .issuer import issuer
 from .languages import LANGUAGES, PARTIES, Choice, Language, MissingToolError
 from .relay import relay
@@ -26,6 +26,8 @@ LOG_LINES = 200
 SETTINGS = {"transactionCoordinatorEnabled": "true", "retentionCheckIntervalInSeconds": "1"}
 # Scenarios with this prefix use a second broker, which has TLS, authentication and authorization.
 SECURE = "secure_"
+# These run only with --broker cluster.
+CLUSTER = "cluster_"
 
 
 class Options(BrokerOptions):
@@ -80,9 +82,7 @@ def parse_options() -> Options:
 def new_broker(options: Options, name: str) -> Iterator[Broker]:
     """Yields a broker that is not started yet. Its log is kept; its data is not."""
     with tempfile.TemporaryDirectory(prefix="broker-", dir=CACHE) as folder:
-        arguments = Path(folder), options.bookies, dict(options.set)
-        is_pulsar = options.broker == "pulsar"
-        broker = Pulsar(*arguments) if is_pulsar else Geminga(options.binary, *arguments)
+        broker = chosen_broker(options, Path(folder), options.bookies, dict(options.set))
         try:
             yield broker
         finally:
@@ -110,9 +110,10 @@ def running_brokers(
 
         if not all(scenario.startswith(SECURE) for scenario in scenarios):
             broker = stack.enter_context(new_broker(options, name))
-            relayed = f"pulsar://{HOST}:{stack.enter_context(relay(broker.port))}"
-            listeners = f"direct:{broker.service_url},relayed:{relayed}"
-            broker.default({"advertisedListeners": listeners, "internalListenerName": "direct"})
+            for node in broker.nodes():
+                relayed = f"pulsar://{HOST}:{stack.enter_context(relay(node.port))}"
+                listeners = f"direct:{node.service_url},relayed:{relayed}"
+                node.default({"advertisedListeners": listeners, "internalListenerName": "direct"})
             broker.default(SETTINGS)
             start(broker, "COMPAT")
             env |= {"COMPAT_SERVICE_URL": broker.service_url, "COMPAT_KILLS": str(broker.kills)}
@@ -120,10 +121,11 @@ def running_brokers(
             env["COMPAT_ISSUER_URL"] = stack.enter_context(issuer(secrets))
             broker = stack.enter_context(new_broker(options, f"{name}-secure"))
             broker.default(credentials.secure_settings(secrets, env["COMPAT_ISSUER_URL"]))
-            broker.default({"brokerServicePortTls": str(broker.tls_port)})
+            for node in broker.nodes():
+                node.default({"brokerServicePortTls": str(node.tls_port)})
             broker.administer_with((secrets / "admin.token").read_text(encoding="utf-8"))
             start(broker, "COMPAT_SECURE")
-            env["COMPAT_SECURE_SERVICE_URL"] = f"pulsar+ssl://localhost:{broker.tls_port}"
+            env["COMPAT_SECURE_SERVICE_URL"] = f"pulsar+ssl://localhost:{broker.nodes()[0].tls_port}"
         yield brokers, env
 
 
@@ -168,11 +170,13 @@ def run_scenarios(
 def run_language(language: Language, catalog: Catalog, options: Options, tally: Tally) -> None:
     print(f"== {language.name}")
     chosen = catalog.select(options.scenario)
-    owed, slow = [], []
+    owed, slow, left_out = [], [], []
     for name in chosen:
         parties = language.name, options.broker, f"{language.name}-on-{options.broker}"
         if reason := catalog.excuse(name, *parties):
             print(f"n/a    {language.name} {name}: {reason}")
+        elif name.startswith(CLUSTER) and options.broker != "cluster":
+            left_out.append(name)
         elif (name, language.name) in catalog.slow and not (options.slow or options.scenario):
             print(f"slow   {language.name} {name}: runs with --slow")
             slow.append(name)
@@ -188,7 +192,8 @@ def run_language(language: Language, catalog: Catalog, options: Options, tally: 
         language.prepare()
         # A plain run is unfiltered, so that it finds tests that the list lacks.
         filtered = bool(options.scenario) or options.broker == "pulsar"
-        run_scenarios(language, owed, Choice(owed if filtered else [], slow), options, tally)
+        choice = Choice(owed if filtered else [], slow + left_out)
+        run_scenarios(language, owed, choice, options, tally)
     except MissingToolError as error:
         if os.environ.get("CI") == "true":
             tally.fail(language.name, f"{error}; under CI=true nothing may be skipped")

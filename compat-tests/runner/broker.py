@@ -62,10 +62,28 @@ class Broker(ABC):
     def administer_with(self, token: str) -> None:
         self._headers = {"Authorization": f"Bearer {token}"}
 
+    def nodes(self) -> list["Broker"]:
+        """The processes that serve clients."""
+        return [self]
+
+    def upset(self, how: str) -> None:
+        """Does something bad to the broker, and returns when it is whole again."""
+        if how not in ("SIGTERM", "SIGKILL"):
+            raise RunnerError(f"nothing is known as {how}")
+        try:
+            self.stop(signal.Signals[how])
+        finally:
+            # Even after a bad stop, so that only the scenario that asked fails.
+            self.start()
+
     @abstractmethod
     def _command(self) -> Command: ...
 
     def start(self) -> None:
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self) -> None:
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 self._command(),
@@ -75,9 +93,11 @@ class Broker(ABC):
                 stderr=log,
                 start_new_session=True,
             )
+
+    def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         while not self._is_ready():
-            if (status := self._process.poll()) is not None:
+            if self._process is not None and (status := self._process.poll()) is not None:
                 self._process = None
                 raise RunnerError(f"the broker exited with {status} while starting")
             if time.monotonic() > deadline:

@@ -1,9 +1,9 @@
 """Lets tests restart the broker: POST /restart/SIGTERM or /restart/SIGKILL on a loopback port.
+A cluster also takes the names of its faults there.
 
 The answer comes when the broker is ready again: 200, or 500 with what went wrong.
 """
 
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from .broker import HOST, Broker
 from .commands import RunnerError
 
-ROUTES = {f"/restart/{how.name}": how for how in (signal.SIGTERM, signal.SIGKILL)}
+PREFIX = "/restart/"
 
 
 @contextmanager
@@ -24,15 +24,8 @@ def control(broker: Broker) -> Iterator[str]:
         timeout = 10
 
         def do_POST(self) -> None:
-            if self.path not in ROUTES:
-                self.answer(HTTPStatus.NOT_FOUND, f"the routes are {', '.join(ROUTES)}")
-                return
             try:
-                try:
-                    broker.stop(ROUTES[self.path])
-                finally:
-                    # Even after a bad stop, so that only the scenario that asked fails.
-                    broker.start()
+                broker.upset(self.path.removeprefix(PREFIX))
             except RunnerError as error:
                 self.answer(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
             else:

@@ -4,14 +4,17 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
+from .broker import Broker, Geminga, Pulsar
+from .cluster import Cluster
 from .commands import CACHE, ROOT, RunnerError
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+BROKERS = ("geminga", "cluster", "pulsar")
 
 
 class BrokerOptions(argparse.Namespace):
@@ -22,13 +25,23 @@ class BrokerOptions(argparse.Namespace):
 def add_broker_options(parser: argparse.ArgumentParser) -> None:
     target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
     add = parser.add_argument
-    add("--broker", choices=("geminga", "pulsar"), default="geminga", help="default: geminga")
+    add("--broker", choices=BROKERS, default="geminga", help="default: geminga, a standalone")
     add(
         "--binary",
         type=Path,
         default=os.environ.get("GEMINGA_BINARY") or target / "debug" / "geminga",
         help="default: $GEMINGA_BINARY, else cargo's debug build",
     )
+
+
+def chosen_broker(
+    options: BrokerOptions, folder: Path, bookies: int, settings: Mapping[str, str]
+) -> Broker:
+    if options.broker == "cluster":
+        return Cluster(options.binary, folder, settings)
+    if options.broker == "pulsar":
+        return Pulsar(folder, bookies, settings)
+    return Geminga(options.binary, folder, bookies, settings)
 
 
 def run_and_exit(main: Callable[[], int]) -> NoReturn:

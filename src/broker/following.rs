@@ -103,7 +103,7 @@ fn subject(change: &Change) -> Option<Subject> {
 
 pub(super) async fn watch(joining: Option<&Joining>) -> Result<Changes, BrokerError> {
     let mut all = Changes::new();
-    for Joining { store, .. } in joining {
+    if let Some(Joining { store, .. }) = joining {
         for root in ["/admin", INTENTS, QUOTAS, TOPIC_POLICIES] {
             all.push(Box::pin(stream::unfold(
                 store.watch(root).await?,

@@ -79,7 +79,9 @@ fn a_storage_cap_counts_what_every_broker_stores() {
     for (node, topic) in topics.iter().enumerate() {
         cluster.move_topic(topic, node);
         cluster.nodes[node].create_subscription(topic, "keeps");
-        cluster.nodes[node].producer(topic).send(vec![0; 100_000]);
+        cluster.nodes[node]
+            .producer(topic)
+            .send(&*"x".repeat(100_000));
     }
     for (node, topic) in cluster.nodes.iter().zip(topics) {
         wait_until("a refusal", || {

@@ -29,7 +29,7 @@ final class Broker {
   /** Tags a test of something that Apache Pulsar does otherwise. It is not run against Pulsar. */
   static final String UNLIKE_PULSAR = "unlike-pulsar";
 
-  private static final HttpClient WEB = HttpClient.newHttpClient();
+  private static final HttpClient WEB = HttpClient.newBuilder().followRedirects(HttpClient.Redirect.NORMAL).build();
   private static final ObjectMapper JSON = new ObjectMapper();
 
   private Broker() {}

@@ -49,6 +49,26 @@ class RestartsTest extends Scenario {
   }
 
   @Test
+  void clusterBrokerKilledUnderLoad() throws Exception {
+    surviveRestartUnderLoad("broker");
+  }
+
+  @Test
+  void clusterBookieKilledUnderLoad() throws Exception {
+    surviveRestartUnderLoad("bookie");
+  }
+
+  @Test
+  void clusterZookeeperKilledUnderLoad() throws Exception {
+    surviveRestartUnderLoad("zookeeper");
+  }
+
+  @Test
+  void clusterGrownUnderLoad() throws Exception {
+    surviveRestartUnderLoad("growth");
+  }
+
+  @Test
   void restartSigkillUnderLoad() throws Exception {
     surviveRestartUnderLoad("SIGKILL");
   }

@@ -62,7 +62,7 @@ abstract class Scenario {
   static final int BATCH_SIZE = 10;
   static final String END = "end";
 
-  private static final HttpClient WEB = HttpClient.newHttpClient();
+  private static final HttpClient WEB = HttpClient.newBuilder().followRedirects(HttpClient.Redirect.NORMAL).build();
   static final ObjectMapper JSON = new ObjectMapper();
   private static final List<Future<Void>> CLOSING = new ArrayList<>();
 
