@@ -24,11 +24,11 @@ use super::{
 };
 use crate::{
     cluster::Joining,
+    managed_ledger::LOGS,
     metadata::Change,
     names::{Domain, NamespaceName, TopicName, form_decode},
 };
 
-const LOGS: &str = "/managed-ledgers";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// More at once are taken as a change to everything.
 const MAX_PENDING: usize = 10_000;

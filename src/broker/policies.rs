@@ -57,11 +57,23 @@ pub enum PolicyOwner {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct TopicRecord {
+pub(super) struct TopicRecord {
     format: u32,
     policies: Record,
     #[serde(default, skip_serializing_if = "Record::is_empty")]
     global: Record,
+}
+
+impl TopicRecord {
+    /// `None` if the topic has no policies.
+    pub fn of(layers: Layers) -> Option<Self> {
+        let (format, policies, global) = (FORMAT, layers.topic, layers.global);
+        (!policies.is_empty() || !global.is_empty()).then_some(Self {
+            format,
+            policies,
+            global,
+        })
+    }
 }
 
 fn unreadable(owner: impl std::fmt::Display, error: PolicyError) -> BrokerError {
@@ -258,15 +270,9 @@ impl Broker {
         name: &TopicName,
         layers: Layers,
     ) -> Result<(), BrokerError> {
-        let (format, path) = (FORMAT, topic_policies_path(name));
-        let (policies, global) = (layers.topic, layers.global);
-        if policies.is_empty() && global.is_empty() {
+        let path = topic_policies_path(name);
+        let Some(record) = TopicRecord::of(layers) else {
             return Ok(self.0.catalog.remove(&path).await?);
-        }
-        let record = TopicRecord {
-            format,
-            policies,
-            global,
         };
         self.0.catalog.write(&path, &record, Expect::Any).await?;
         Ok(())

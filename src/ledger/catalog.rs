@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub const ROOT: &str = "/ledgers";
-const COUNTER: &str = "/ledgers/idgen";
+pub const COUNTER: &str = "/ledgers/idgen";
 
 /// Offsets for Kafka clients pack a ledger id and a 28-bit entry id into 63 bits.
 const ID_LIMIT: u64 = 1 << 35;

@@ -134,6 +134,35 @@ impl LedgerClient {
         ))
     }
 
+    /// As `recover`, but it changes nothing. So an open ledger's end is only the furthest entry that
+    /// a running bookie has.
+    pub async fn peek(&self, id: LedgerId) -> Result<(LedgerReader, Extent), LedgerError> {
+        let stored = self.catalog.read(id).await?;
+        let reader = LedgerReader::new(&self.catalog, &self.pool, &stored);
+        if let State::Closed(extent) = stored.metadata.state {
+            return Ok((reader, extent));
+        }
+        let segment = stored.metadata.last_segment();
+        let mut last = EntryId(segment.first.0 - 1);
+        for member in segment
+            .ensemble
+            .iter()
+            .filter_map(|it| self.pool.find(it).ok())
+        {
+            last = member
+                .bookie
+                .read_last(id, None)
+                .await
+                .map_or(last, |it| it.0.max(last));
+        }
+        let extent = if last == EntryId::NONE {
+            Extent::EMPTY
+        } else {
+            reader.extent_at(last).await?
+        };
+        Ok((reader, extent))
+    }
+
     /// Opens a closed ledger.
     pub async fn open(&self, id: LedgerId) -> Result<LedgerReader, LedgerError> {
         let stored = self.catalog.read(id).await?;

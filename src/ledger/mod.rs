@@ -4,6 +4,7 @@
 //! An entry is confirmed once it, and every entry before it, is fsynced on its ack quorum. A
 //! confirmed entry is part of the ledger whoever closes it, and a closed ledger never changes.
 
+pub mod backup;
 mod catalog;
 mod client;
 mod cookie;

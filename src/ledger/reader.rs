@@ -145,6 +145,7 @@ impl LedgerReader {
             fetched: 0,
             extent: Extent::EMPTY,
             suspects: stopped.collect(),
+            overdue: Slots::default(),
             failures: Vec::new(),
         };
         fetch(pool, ensemble, &mut merge).await;
@@ -189,7 +190,7 @@ async fn fetch(pool: &Pool, ensemble: &[BookieId], merge: &mut Merge) {
         };
         is_late |= !is_on_time;
         for &(slot, _) in awaited.iter().filter(|_| !is_on_time) {
-            merge.suspects.insert(slot);
+            merge.overdue.insert(slot);
             pool.note_slow(&ensemble[slot]);
         }
         if merge.advance() || (is_late && merge.ready > 0) {
@@ -230,6 +231,8 @@ struct Merge {
     extent: Extent,
     /// Asked only when no other replica is left.
     suspects: Slots,
+    /// Worse still: they have kept this very read waiting.
+    overdue: Slots,
     failures: Vec<Failure>,
 }
 
@@ -274,7 +277,7 @@ impl Merge {
             .rev()
             .map(|nth| self.quorum.slot(origin, nth))
             .filter(|&slot| !(self.failures.iter()).any(|f| f.slot == slot && f.entry == entry))
-            .min_by_key(|&slot| self.suspects.contains(slot))
+            .min_by_key(|&slot| (self.overdue.contains(slot), self.suspects.contains(slot)))
     }
 
     fn accept(

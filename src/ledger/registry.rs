@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use super::{
-    Cookie,
+    Cookie, backup,
     catalog::{self, ATTEMPTS, Catalog},
     registration::{AVAILABLE, READ_ONLY},
 };
@@ -20,7 +20,6 @@ use crate::{
 
 const INSTANCE_ID: &str = "/ledgers/INSTANCEID";
 pub const COOKIES: &str = "/ledgers/cookies";
-const DRAWS_AT_ONCE: i64 = 1000;
 const LAYOUT: &str = "/ledgers/LAYOUT";
 const HIERARCHICAL: &str = "2\norg.apache.bookkeeper.meta.HierarchicalLedgerManagerFactory:1";
 
@@ -92,13 +91,7 @@ impl Registry {
 
     /// Uses up the ledger ids up to and including this one.
     pub async fn skip_past(&self, id: LedgerId) -> Result<(), MetadataError> {
-        loop {
-            let missing = id.0 - self.ledger_bound().await?.0;
-            if missing <= 0 {
-                return Ok(());
-            }
-            try_join_all((1..missing.min(DRAWS_AT_ONCE)).map(|_| self.ledger_bound())).await?;
-        }
+        backup::raise(&*self.store, catalog::COUNTER, id.0.cast_unsigned()).await
     }
 
     /// Makes the nodes that BookKeeper's own bookies and clients expect to find.

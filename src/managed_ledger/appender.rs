@@ -109,7 +109,7 @@ impl Appender {
     }
 
     fn entry_limit(&self, now: Instant) -> i64 {
-        if now >= self.mature && !self.in_overtime {
+        if now >= self.mature {
             self.max_entries.min(MAX_ENTRIES_PER_LEDGER)
         } else {
             MAX_ENTRIES_PER_LEDGER
@@ -132,11 +132,14 @@ impl Appender {
     /// Stamps and sends as many of the queued entries as the ledger has room for.
     pub fn write(&mut self, queue: &mut VecDeque<NewEntry>, now: Now) {
         while !queue.is_empty() && !self.is_full(now.instant) {
-            let most = (self.entry_limit(now.instant) - self.entries) as usize;
-            let room = match self.in_overtime {
-                true => RUN_BYTES,
-                false => RUN_BYTES.min((self.max_bytes - self.bytes) as usize),
+            let (limit, room) = match self.in_overtime {
+                true => (MAX_ENTRIES_PER_LEDGER, RUN_BYTES),
+                false => (
+                    self.entry_limit(now.instant),
+                    RUN_BYTES.min((self.max_bytes - self.bytes) as usize),
+                ),
             };
+            let most = (limit - self.entries) as usize;
             let mut stamps = Vec::with_capacity(24 * queue.len().min(most));
             let (mut stamp_ends, mut body_bytes) = (Vec::with_capacity(queue.len().min(most)), 0);
             for entry in queue.iter().take(most) {

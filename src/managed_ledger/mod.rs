@@ -16,6 +16,7 @@ mod log;
 mod pending;
 mod properties;
 pub mod proto;
+pub mod pulsar;
 mod reads;
 mod records;
 mod retention;
@@ -40,7 +41,7 @@ pub use reads::Feed;
 pub use records::{Record, Recorded, Records, SyncPoint};
 pub use retention::{Consumed, RetentionLimits};
 pub use scan::Scan;
-pub use store::LogStore;
+pub use store::{LogStore, ROOT as LOGS};
 pub use view::View;
 
 use crate::{ledger::LedgerError, metadata::MetadataError, names::TopicName};
@@ -58,7 +59,7 @@ pub enum LogError {
 }
 
 impl LogError {
-    fn damaged(what: impl ToString, cause: impl ToString) -> Self {
+    pub fn damaged(what: impl ToString, cause: impl ToString) -> Self {
         Self::Damaged {
             what: what.to_string(),
             cause: cause.to_string(),

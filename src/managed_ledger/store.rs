@@ -27,12 +27,12 @@ use crate::{
     names::{LedgerId, NamespaceName, Position, SubscriptionName, TopicName, form_decode},
 };
 
-const ROOT: &str = "/managed-ledgers";
+pub const ROOT: &str = "/managed-ledgers";
 /// Pulsar's labels for the owner of a ledger. Their values are the parts of the owner's path.
 const LOG_LABEL: &str = "pulsar/managed-ledger";
 const CURSOR_LABEL: &str = "pulsar/cursor";
 /// The child of a topic's node that has its checkpoint. No subscription's encoded name has a tilde.
-const CHECKPOINT_NODE: &str = "~checkpoint";
+pub(super) const CHECKPOINT_NODE: &str = "~checkpoint";
 /// Cursors that are recovered, or ledgers that are deleted, at the same time.
 const CONCURRENCY: usize = 16;
 /// A former owner can still change a node between its being read and being claimed.

@@ -12,7 +12,7 @@ use super::{Ground, NodeError, admission::admit, quorum};
 use crate::{
     bookie::{Bookie, BookieOptions, Identity, LocalBookie, OpenError},
     config::Config,
-    ledger::{Quorum, Registry},
+    ledger::{Quorum, Registry, backup::check_not_importing},
     names::BookieId,
 };
 
@@ -41,6 +41,7 @@ impl Bookies {
         asked: Option<usize>,
     ) -> Result<Self, NodeError> {
         let registry = Registry::new(ground.metadata.clone());
+        check_not_importing(&*ground.metadata).await?;
         let found = survey(ground)?;
         let instance_id = registry.instance_id().await?;
         check_ownership(ground, &found, instance_id.as_deref())?;

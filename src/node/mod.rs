@@ -30,9 +30,10 @@ use tokio::{
 use self::{bookies::Bookies, claims::Listeners};
 pub use self::{
     bookies::MAX_BOOKIES,
-    claims::check_files,
+    claims::{check_files, lock},
     cluster::{ClusterNode, Role},
     error::NodeError,
+    quorum::choose as choose_quorum,
 };
 use crate::{
     admin,

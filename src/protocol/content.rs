@@ -86,6 +86,7 @@ pub struct Member<'a> {
     pub is_empty: bool,
     /// An earlier compaction left only its place.
     pub compacted_out: bool,
+    pub payload: &'a [u8],
     bytes: &'a [u8],
 }
 

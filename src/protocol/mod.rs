@@ -7,7 +7,7 @@ mod entry;
 mod fields;
 mod frame;
 
-pub use codec::PayloadError;
+pub use codec::{PayloadError, decompress};
 pub use command::{Command, WireCommand};
 pub use content::{Batch, Content};
 pub use entry::{BodyError, MAX_BATCH_MESSAGES, MessageBody, Stamp, Summary, crc32c, encode_body};

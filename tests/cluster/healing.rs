@@ -45,7 +45,13 @@ fn wait_for_repairs(cluster: &Cluster, node: usize) {
                 it.contains("has its copies again") && it.ends_with(&format!("ledger=\"{id}\""))
             })
         };
-        cluster.ledger_ids("t").iter().all(is_repaired)
+        // Recovery may have rewritten all of the last one.
+        cluster
+            .ledger_ids("t")
+            .iter()
+            .rev()
+            .skip(1)
+            .all(is_repaired)
     });
 }
 

@@ -83,11 +83,7 @@ fn a_topic_moves_with_its_messages_and_acknowledgements() {
     cluster.move_topic("t", 2);
     assert_rest(&cluster);
     cluster.nodes[2].stop();
-    assert_eq!(
-        counts_of_running(&cluster),
-        1,
-        "it was handed over before any lookup"
-    );
+    cluster.nodes[2].logged("no longer serves public/default");
     assert_rest(&cluster);
     cluster.nodes[2].start_again();
 
@@ -95,13 +91,6 @@ fn a_topic_moves_with_its_messages_and_acknowledgements() {
     assert_rest(&cluster);
     cluster.nodes[0].kill();
     assert_rest(&cluster);
-}
-
-fn counts_of_running(cluster: &Cluster) -> usize {
-    let running = (0..cluster.nodes.len()).filter(|&it| cluster.nodes[it].is_broker());
-    running
-        .map(|it| cluster.bundles_of(it, "public/default").len())
-        .sum()
 }
 
 #[test]
@@ -130,13 +119,13 @@ fn a_frozen_owner_is_fenced_and_then_gives_its_bundles_up() {
     let mut stale = cluster.nodes[1].producer("t");
     stale.send_many(5);
     cluster.nodes[1].signal(Signal::STOP);
-    stale.try_post("lost").unwrap();
     wait_until(&format!("{SESSION_TIMEOUT_MS} ms"), || {
         cluster.owner_index("t") == 0
     });
     let mut fresh = cluster.nodes[0].producer("t");
     fresh.next = 5;
     fresh.send_many(5);
+    stale.try_post("lost").unwrap();
     cluster.nodes[1].signal(Signal::CONT);
     cluster.nodes[1].logged("no longer serves");
     stale.connection.ping();

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     keys::{self, Authority},
     rig::Cluster,
-    support::{Producer, Setup, java::free_port, proto::ServerError, wait_until},
+    support::{Producer, Setup, Subscribe, java::free_port, proto::ServerError, wait_until},
 };
 
 const TOPIC: &str = "/admin/v2/persistent/public/default/t";
@@ -25,24 +25,22 @@ fn policies_and_settings_hold_on_the_owner_when_the_call_returns() {
             .map(|mut it| it.close())
             .map_err(|it| it.code)
     };
-    for (set, body, unset) in [
-        (
-            "/admin/v2/namespaces/public/default/maxProducersPerTopic",
-            "1",
-            None,
-        ),
-        (&format!("{TOPIC}/maxProducers"), "1", None),
-        (
-            "/admin/v2/brokers/configuration/maxProducersPerTopic/1",
-            "",
-            Some("/admin/v2/brokers/configuration/maxProducersPerTopic"),
-        ),
+    for path in [
+        "/admin/v2/namespaces/public/default/maxProducersPerTopic",
+        &format!("{TOPIC}/maxProducers"),
     ] {
-        other.post(set, body).expect(204);
-        assert_eq!(admits(), Err(ServerError::ProducerBusy), "{set}");
-        other.delete(unset.unwrap_or(set)).expect(204);
-        assert_eq!(admits(), Ok(()), "{set}");
+        other.post(path, "1").expect(204);
+        assert_eq!(admits(), Err(ServerError::ProducerBusy), "{path}");
+        other.delete(path).expect(204);
+        assert_eq!(admits(), Ok(()), "{path}");
     }
+    other
+        .post(
+            "/admin/v2/brokers/configuration/allowAutoSubscriptionCreation/false",
+            "",
+        )
+        .expect(204);
+    assert!(owner.try_consumer(Subscribe::shared("t", "new")).is_err());
 }
 
 #[test]

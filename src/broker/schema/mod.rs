@@ -40,6 +40,7 @@ use cache::{Cache, Stamp};
 use history::History;
 use registering::{Parsers, Source};
 use store::Store;
+pub(super) use store::{path as schema_path, stored_definition};
 
 /// What the broker keeps in memory for schemas.
 #[derive(Default)]

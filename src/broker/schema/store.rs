@@ -46,7 +46,7 @@ fn topic_of(schema_id: &str) -> Option<TopicName> {
     TopicName::new(NamespaceName::parse(namespace).ok()?, &form_decode(local)?).ok()
 }
 
-fn path(topic: &TopicName) -> String {
+pub fn path(topic: &TopicName) -> String {
     format!("{ROOT}/{}", schema_id(topic))
 }
 
@@ -56,6 +56,34 @@ fn ledger_of(entry: &IndexEntry) -> LedgerId {
 
 fn failed(error: LedgerError) -> BrokerError {
     LogError::Ledger(error).into()
+}
+
+/// One version's definition, where there is no broker yet.
+pub async fn stored_definition(
+    store: &dyn MetadataStore,
+    ledgers: &LedgerClient,
+    topic: &TopicName,
+    version: i64,
+) -> Result<Vec<u8>, BrokerError> {
+    let path = path(&super::owner(topic)?);
+    let read = async || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+        let locator = SchemaLocator::decode(store.get(&path).await?.ok_or("it is missing")?.data)?;
+        let entry = locator
+            .index
+            .iter()
+            .find(|it| it.version == version)
+            .ok_or("it lacks a version")?;
+        let (reader, extent) = ledgers.peek(ledger_of(entry)).await?;
+        Ok(SchemaEntry::decode(
+            reader
+                .read(EntryId::FIRST, extent.last, 1)
+                .await?
+                .swap_remove(0),
+        )?
+        .info
+        .definition)
+    };
+    read().await.map_err(|cause| damaged(&path, cause))
 }
 
 /// Whoever loads or changes a topic's schema through this holds its lock.

@@ -10,6 +10,7 @@ pub mod cursors;
 mod dedup;
 mod delays;
 mod derived;
+pub(super) mod imported;
 pub mod internals;
 mod limits;
 mod producers;

@@ -16,6 +16,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use storage::Storage;
+pub(super) use storage::replace;
 use tokio::time::Instant;
 
 use super::{LogError, LogStore};

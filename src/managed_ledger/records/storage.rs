@@ -339,6 +339,37 @@ impl Storage {
     }
 }
 
+/// Makes a node anew from one snapshot, or from a position alone, whatever it held. Nobody may have
+/// the topic loaded.
+pub async fn replace(
+    store: &LogStore,
+    topic: &TopicName,
+    node: &str,
+    position: Position,
+    snapshot: Option<&[u8]>,
+    properties: &BTreeMap<String, String>,
+) -> Result<(), LogError> {
+    let mut info = ManagedCursorInfo {
+        cursor_ledger_id: NO_LEDGER,
+        mark_delete_ledger_id: Some(position.ledger.0),
+        mark_delete_entry_id: Some(position.entry.0),
+        properties: Property::from_map(properties),
+        owner: Some(0),
+    };
+    if let Some(snapshot) = snapshot {
+        let mut writer = store.create_ledger(topic, Some(node)).await?;
+        append(&mut writer, snapshot).await?;
+        info.cursor_ledger_id = writer.id().0;
+        writer.close().await?;
+    }
+    let path = format!("{}/{node}", LogStore::log_path(topic));
+    store
+        .metadata()
+        .put(&path, info.encode_to_vec().into(), Expect::Any)
+        .await?;
+    Ok(())
+}
+
 async fn append(writer: &mut LedgerWriter, record: &[u8]) -> Result<(), LogError> {
     let mut pieces = record.chunks(PIECE_BYTES).peekable();
     while pieces.peek().is_some() {

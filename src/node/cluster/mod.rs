@@ -15,7 +15,7 @@ use crate::{
     clock::SystemClock,
     cluster::{Joining, transport::Http},
     config::Config,
-    ledger::{Healer, LedgerClient, Registry},
+    ledger::{Healer, LedgerClient, Registry, backup::check_not_importing},
     managed_ledger::LogStore,
     metadata::{self, Stores},
 };
@@ -58,6 +58,7 @@ impl ClusterNode {
             _lock: lock,
         };
         let started = async {
+            check_not_importing(&*own.stores.ledgers).await?;
             if role != Role::Broker {
                 let store = own.stores.ledgers.clone();
                 own.storage = Some(Storage::start(&mut config, data_dir, store).await?);
@@ -97,7 +98,9 @@ impl ClusterNode {
             let transport = Arc::new(Http::load(&config)?);
             let logs = LogStore::new(config.clone(), quorum, store.clone(), ledgers.clone());
             let logs = logs.clustered();
-            takeover::run(&config, &store, &logs).await?;
+            if let Some(report) = takeover::run(&config, &store, &logs).await? {
+                tracing::info!("taken over from Pulsar: {}", report.to_string().trim_end());
+            }
             let joining = Joining { store, transport };
             let broker = Broker::join(config.clone(), joining, logs, quorum, clock, ports).await?;
             self.node = Some(Node::open_doors(broker, listeners));
