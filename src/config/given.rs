@@ -97,7 +97,9 @@ impl Config {
             &given.value
         };
         if let Some(Err(expected)) = self.set(key, text) {
-            let setting = given.describe(key, declared.is_secret());
+            // Another kind of store's address may have a password in it.
+            let has_login = declared.type_name.contains("ZooKeeperUrl") && text.contains('@');
+            let setting = given.describe(key, declared.is_secret() || has_login);
             return Err(ConfigError(format!("{setting}: expected {expected}")));
         }
         if is_default {

@@ -36,7 +36,7 @@ pub use placement::RACKS;
 pub use reader::LedgerReader;
 pub use registration::Registration;
 pub use registry::Registry;
-pub use roster::BookieReport;
+
 pub use writer::LedgerWriter;
 
 use crate::{

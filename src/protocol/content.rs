@@ -107,6 +107,7 @@ impl<'a> Member<'a> {
         member.key = member.key.filter(|_| !null_key);
         member.is_empty |= payload_size? == 0;
         member.bytes = rest.split_off(..size.len() + metadata.len() + payload_size? as usize)?;
+        member.payload = &member.bytes[size.len() + metadata.len()..];
         Some(member)
     }
 }

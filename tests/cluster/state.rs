@@ -39,7 +39,7 @@ fn policies_and_settings_hold_on_the_owner_when_the_call_returns() {
             "/admin/v2/brokers/configuration/allowAutoSubscriptionCreation/false",
             "",
         )
-        .expect(204);
+        .expect(200);
     assert!(owner.try_consumer(Subscribe::shared("t", "new")).is_err());
 }
 

@@ -14,7 +14,7 @@ use crate::{
         table::Routes,
     },
     broker::Broker,
-    config::declarations,
+    config::{ZooKeeperUrl, declarations},
 };
 
 const ROOT: &str = "/admin/v2/brokers/configuration";
@@ -58,13 +58,18 @@ async fn change(State(broker): State<Broker>, path: Segments) -> Result<(), Refu
 }
 
 /// Older clients read the same places under the names of ZooKeeper's days.
-async fn internal() -> Json<Value> {
+async fn internal(State(broker): State<Broker>) -> Json<Value> {
+    let config = broker.config();
+    let spell = |it: &ZooKeeperUrl| format!("zk:{}{}", it.servers, it.root);
+    let main = config.metadata_store().map_or(METADATA_URL.into(), spell);
+    let configuration = config.configuration_store().map_or(main.clone(), spell);
+    let ledgers = config.ledger_store().map(|it| format!("zk+hierarchical://{}{}", it.servers, it.root));
     Json(json!({
-        "metadataStoreUrl": METADATA_URL,
-        "zookeeperServers": METADATA_URL,
-        "configurationMetadataStoreUrl": METADATA_URL,
-        "configurationStoreServers": METADATA_URL,
-        "bookkeeperMetadataServiceUri": format!("metadata-store:{METADATA_URL}"),
+        "metadataStoreUrl": main,
+        "zookeeperServers": main,
+        "configurationMetadataStoreUrl": configuration,
+        "configurationStoreServers": configuration,
+        "bookkeeperMetadataServiceUri": ledgers.unwrap_or(format!("metadata-store:{METADATA_URL}")),
         "ledgersRootPath": "/ledgers",
     }))
 }

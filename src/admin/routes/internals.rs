@@ -15,7 +15,7 @@ use crate::{
     broker::{
         Broker, BrokerError, TopicKind,
         topic::{
-            Topic,
+            
             internals::{CursorReport, Internals, Wait},
         },
     },

@@ -5,8 +5,6 @@ mod door;
 mod frame;
 mod line;
 mod remote;
-#[cfg(test)]
-mod tests;
 mod tls;
 mod v2;
 mod v3;

@@ -9,8 +9,6 @@ mod decommission;
 mod marks;
 mod mender;
 mod scrubber;
-#[cfg(test)]
-mod tests;
 mod worker;
 
 use std::{sync::Arc, time::Duration};

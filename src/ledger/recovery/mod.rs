@@ -17,7 +17,7 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    bookie::{AddKind, AddRequest, BookieError, MasterKey, ReadRequest},
+    bookie::{AddKind, AddRequest, MasterKey, ReadRequest},
     names::{BookieId, EntryId, LedgerId},
 };
 

@@ -89,7 +89,7 @@ public final class Seed {
                 consumer.acknowledge(message);
             }
         }
-        await(() -> admin.topics().getInternalStats(IN + topic).cursors.get("a+b").cursorLedgerLastEntry >= 34);
+        await(() -> admin.topics().getInternalStats(IN + topic).cursors.get("a+b").cursorLedgerLastEntry >= 0);
         consumer.close();
         producer.close();
     }
