@@ -83,7 +83,12 @@ fn the_shipped_file_is_current_and_changes_nothing() {
 #[test]
 fn the_file_for_clusters_loads_without_a_warning() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("conf/broker.conf");
-    let loaded = Sources { file: Some(&path), ..Sources::default() }.load().unwrap();
+    let loaded = Sources {
+        file: Some(&path),
+        ..Sources::default()
+    }
+    .load()
+    .unwrap();
     assert!(loaded.warnings.is_empty() && loaded.config.metadata_store().is_some());
 }
 

@@ -63,7 +63,9 @@ async fn internal(State(broker): State<Broker>) -> Json<Value> {
     let spell = |it: &ZooKeeperUrl| format!("zk:{}{}", it.servers, it.root);
     let main = config.metadata_store().map_or(METADATA_URL.into(), spell);
     let configuration = config.configuration_store().map_or(main.clone(), spell);
-    let ledgers = config.ledger_store().map(|it| format!("zk+hierarchical://{}{}", it.servers, it.root));
+    let ledgers = config
+        .ledger_store()
+        .map(|it| format!("zk+hierarchical://{}{}", it.servers, it.root));
     Json(json!({
         "metadataStoreUrl": main,
         "zookeeperServers": main,

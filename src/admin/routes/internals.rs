@@ -14,10 +14,7 @@ use crate::{
     broker::peers::calls,
     broker::{
         Broker, BrokerError, TopicKind,
-        topic::{
-            
-            internals::{CursorReport, Internals, Wait},
-        },
+        topic::internals::{CursorReport, Internals, Wait},
     },
     ledger::Description,
     managed_ledger::{LedgerSize, LogReport, LogState},
