@@ -4,7 +4,7 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
@@ -22,10 +22,10 @@ class BrokerOptions(argparse.Namespace):
     binary: Path
 
 
-def add_broker_options(parser: argparse.ArgumentParser) -> None:
+def add_broker_options(parser: argparse.ArgumentParser, brokers: Sequence[str] = BROKERS) -> None:
     target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
     add = parser.add_argument
-    add("--broker", choices=BROKERS, default="geminga", help="default: geminga, a standalone")
+    add("--broker", choices=brokers, default="geminga", help="default: geminga, a standalone")
     add(
         "--binary",
         type=Path,

@@ -133,8 +133,10 @@ impl Credentials {
         };
         let uses_tls = own.tls_enabled || config.port(crate::config::Scheme::Http).is_none();
         let is_nameless = source.is_none() && !(uses_tls && chain.value.is_some());
-        if security.authentication_enabled && is_nameless && security.anonymous_user_role.is_none()
-        {
+        let anonymous_will_do = (security.anonymous_user_role.as_ref()).is_some_and(|it| {
+            !security.authorization_enabled || security.super_user_roles.contains(it)
+        });
+        if security.authentication_enabled && is_nameless && !anonymous_will_do {
             let why = "brokers authenticate to each other, so it needs a token, a password, or a certificate with brokerClientTlsEnabled";
             return Err(SetupError::new("brokerClientAuthenticationPlugin", why));
         }
@@ -151,7 +153,8 @@ impl Credentials {
                 security.tls_cert_refresh_check_duration_sec.into(),
             )),
         };
-        let names = if own.verify_host_name {
+        // Anybody can have a certificate from the system's authorities.
+        let names = if own.verify_host_name || own.trust_certs_file_path.is_none() {
             Names::Checked
         } else {
             Names::Ignored

@@ -138,7 +138,8 @@ impl<'a> Reader<'a> {
             match &span.chunks {
                 Chunks::Listed(listing) => leads.push(Reverse(lead(Target::Listing(*listing)))),
                 Chunks::Held(chunks) => {
-                    let span = lead(Target::Chunk(chunks[0]));
+                    let Some(&any) = chunks.first() else { continue };
+                    let span = lead(Target::Chunk(any));
                     let chunks = chunks.iter().filter(|chunk| in_reach(&request, chunk));
                     leads.extend(chunks.map(|chunk| span.to(*chunk)));
                 }

@@ -1,6 +1,6 @@
 //! The addresses of ZooKeeper, in the forms that Pulsar and BookKeeper take.
 
-use std::time::Duration;
+use std::{net::Ipv6Addr, time::Duration};
 
 use super::{Config, Declaration, declarations, value::Value};
 
@@ -54,8 +54,11 @@ fn server(text: &str) -> Option<String> {
         Some((host, port)) => (host, port.parse().ok().filter(|&it: &u16| it != 0)?),
         None => (text, DEFAULT_PORT),
     };
-    let is_bare_v6 = host.contains(':') && !host.starts_with('[');
-    (!is_bare_v6 && super::listeners::Host::parse(host).is_ok()).then(|| format!("{host}:{port}"))
+    let is_host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => !host.contains(':') && super::listeners::Host::parse(host).is_ok(),
+    };
+    is_host.then(|| format!("{host}:{port}"))
 }
 
 impl ZooKeeperUrl {

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tokio::sync::watch;
+use bytes::Bytes;
+use tokio::sync::{OnceCell, watch};
 
 use super::{
     Description, Extent, LedgerError, LedgerReader, LedgerSpec, LedgerWriter, Quorum, Registry,
@@ -17,9 +18,13 @@ use crate::{
     bookie::{AddKind, Bookie, Connector},
     clock::Clock,
     config::Config,
-    metadata::{MetadataError, MetadataStore, Stores},
+    metadata::{Expect, MetadataError, MetadataStore, Stores},
     names::{BookieId, EntryId, LedgerId},
 };
+
+/// Clusters may share bookies. Each labels its ledgers with the random id that it keeps in this node.
+const CLUSTER_ID: &str = "/geminga/cluster-id";
+const CLUSTER_LABEL: &str = "geminga/cluster";
 
 #[derive(Clone)]
 pub struct LedgerClient {
@@ -28,6 +33,8 @@ pub struct LedgerClient {
     /// Pulsar's tree, which has the racks.
     main: Arc<dyn MetadataStore>,
     clock: Arc<dyn Clock>,
+    /// Only in a cluster.
+    cluster_id: Option<Arc<OnceCell<Bytes>>>,
 }
 
 impl LedgerClient {
@@ -50,6 +57,7 @@ impl LedgerClient {
             catalog: Catalog(metadata.clone()),
             pool: Arc::new(Pool::new(config, bookies)),
             main: metadata,
+            cluster_id: None,
             clock,
         }
     }
@@ -64,6 +72,7 @@ impl LedgerClient {
     ) -> Result<Self, MetadataError> {
         let client = Self {
             main: stores.main.clone(),
+            cluster_id: Some(Arc::default()),
             ..Self::standalone(config, stores.ledgers.clone(), own, clock)
         };
         roster::follow(config, stores.ledgers.clone(), &client.pool, connector).await?;
@@ -77,6 +86,39 @@ impl LedgerClient {
             self.pool
                 .set_sites(node.map(|it| it.data).unwrap_or_default());
         }
+    }
+
+    async fn cluster_id(&self) -> Result<Option<Vec<u8>>, MetadataError> {
+        let Some(known) = &self.cluster_id else {
+            return Ok(None);
+        };
+        let settle = async || loop {
+            if let Some(node) = self.main.get(CLUSTER_ID).await? {
+                return Ok(node.data);
+            }
+            let new = format!("1 {}", uuid::Uuid::new_v4());
+            match self.main.put(CLUSTER_ID, new.into(), Expect::Absent).await {
+                Ok(_) | Err(MetadataError::Conflict(_)) => {}
+                Err(error) => return Err(error),
+            }
+        };
+        Ok(Some(known.get_or_try_init(settle).await?.to_vec()))
+    }
+
+    /// Labels a closed ledger as this cluster's, so that it is deleted once nothing names it.
+    pub async fn adopt(&self, id: LedgerId) -> Result<(), LedgerError> {
+        let own = self.cluster_id().await?;
+        let stored = match self.catalog.read(id).await {
+            Err(LedgerError::NoSuchLedger(_)) => return Ok(()),
+            stored => stored?,
+        };
+        let label = |metadata: &mut LedgerMetadata| {
+            metadata
+                .labels
+                .extend(own.clone().map(|it| (CLUSTER_LABEL.into(), it)));
+            Ok(())
+        };
+        self.catalog.update(stored, label).await.map(drop)
     }
 
     /// Every bookie that has joined and is not decommissioned.
@@ -95,6 +137,8 @@ impl LedgerClient {
         if self.pool.members().len() > 1 {
             self.read_sites().await;
         }
+        let own = self.cluster_id().await?;
+        spec.labels.extend(own.map(|it| (CLUSTER_LABEL.into(), it)));
         let affinity = spec.affinity.as_deref();
         if let Some(json) = affinity.and_then(|it| serde_json::to_vec(it).ok()) {
             spec.labels.insert(AFFINITY_LABEL.into(), json);
@@ -181,8 +225,17 @@ impl LedgerClient {
         Ok(self.catalog.list().await?)
     }
 
+    /// Has none for a ledger that may be another cluster's, so that it is never taken for an orphan.
     pub async fn labels(&self, id: LedgerId) -> Result<BTreeMap<String, Vec<u8>>, LedgerError> {
-        Ok(self.catalog.read(id).await?.metadata.labels.clone())
+        let mut labels = self.catalog.read(id).await?.metadata.labels.clone();
+        if self
+            .cluster_id()
+            .await?
+            .is_some_and(|own| labels.get(CLUSTER_LABEL) != Some(&own))
+        {
+            labels.clear();
+        }
+        Ok(labels)
     }
 
     pub async fn describe(&self, id: LedgerId) -> Result<Description, LedgerError> {
@@ -201,5 +254,36 @@ impl LedgerClient {
     /// Must be called within the runtime.
     pub fn space(&self) -> watch::Receiver<Space> {
         self.pool.space()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        ledger::testing::{FakeCluster, spec},
+        metadata::MemoryStore,
+    };
+
+    #[tokio::test]
+    async fn clusters_on_the_same_bookies_see_the_labels_of_their_own_ledgers_only() {
+        let unlabelled = FakeCluster::new(1).client();
+        let on = |main: &Arc<MemoryStore>| LedgerClient {
+            main: main.clone(),
+            cluster_id: Some(Arc::default()),
+            ..unlabelled.clone()
+        };
+        let (ours, theirs) = Default::default();
+        let create = async |client: &LedgerClient| {
+            let mut spec = spec(1, 1, 1);
+            spec.labels.insert("owner".into(), Vec::new());
+            client.create(spec).await.unwrap().id()
+        };
+        let (own, foreign) = (create(&on(&ours)).await, create(&on(&theirs)).await);
+        let pulsars = create(&unlabelled).await;
+        let is_ours = async |id| on(&ours).labels(id).await.unwrap().contains_key("owner");
+        assert!(is_ours(own).await && !is_ours(foreign).await && !is_ours(pulsars).await);
+        on(&ours).adopt(pulsars).await.unwrap();
+        assert!(is_ours(pulsars).await);
     }
 }

@@ -31,6 +31,8 @@ const SLOW_FOR: Duration = Duration::from_secs(5);
 pub struct Standing {
     /// It is shutting down, or is being decommissioned.
     pub is_leaving: bool,
+    /// It is being decommissioned, so it does not even make up a quorum.
+    pub is_retired: bool,
     /// Since when it has had no registration.
     pub away_since: Option<Instant>,
     pub free_bytes: u64,
@@ -201,7 +203,7 @@ impl Pool {
                 } else {
                     tier
                 },
-                rank: member.rank(kind)?,
+                rank: member.rank(kind).filter(|_| !standing.is_retired)?,
                 rack: self.rack(&id),
                 free_bytes: standing.free_bytes,
                 id,

@@ -143,8 +143,8 @@ impl Roster {
         for member in pool.members() {
             let (id, mut standing) = (member.bookie.id(), member.standing.lock());
             let notice = notices.get(id);
-            standing.is_leaving =
-                notice.is_some_and(|it| it.is_leaving) || leaving.iter().any(|it| *it == *id.0);
+            standing.is_retired = leaving.iter().any(|it| *it == *id.0);
+            standing.is_leaving = notice.is_some_and(|it| it.is_leaving) || standing.is_retired;
             standing.away_since = notice
                 .is_none()
                 .then(|| standing.away_since.unwrap_or_else(Instant::now));

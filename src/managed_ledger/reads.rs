@@ -113,6 +113,7 @@ impl Shelf {
             let count = appetite
                 .saturating_mul(2)
                 .clamp(MIN_READ_ENTRIES, MAX_READ_ENTRIES);
+            let mut live = None;
             let (bytes, entries, read) = match source {
                 Source::Live(ledgers) => {
                     let Some(ledger) = ledgers.get(first.ledger).cloned() else {
@@ -124,6 +125,7 @@ impl Shelf {
                     let cached = self.cache.next_run_start(first);
                     let last = cached.map_or(last, |it| last.min(it.previous()));
                     let (size, store) = ((ledger.bytes, ledger.entries), store.clone());
+                    live = Some(ledger.clone());
                     let read =
                         async move { read_range(&store, &ledger, first.entry, last.entry).await };
                     (size.0, size.1, read.boxed())
@@ -137,7 +139,7 @@ impl Shelf {
             let typical_entry = (bytes / entries.max(1).cast_unsigned()) as usize;
             self.under_way.insert(first);
             self.reads
-                .push(fetch(store.clone(), first, typical_entry, read).boxed());
+                .push(fetch(store.clone(), first, live, typical_entry, read).boxed());
         }
         self.under_way.len() > before
     }
@@ -164,14 +166,22 @@ impl Shelf {
 async fn fetch(
     store: LogStore,
     first: Position,
+    ledger: Option<Ledger>,
     typical_entry: usize,
     read: BoxFuture<'static, Result<Vec<Entry>, LogError>>,
 ) -> Fetched {
-    let permit = store.reserve_read(typical_entry).await;
-    match read.await {
-        Ok(entries) => (first, Some((entries, permit))),
+    let fetched = async {
+        // Opening waits for metadata, which must not keep other topics from reading.
+        if let Some(ledger) = ledger {
+            let open = || store.ledgers().open(ledger.id);
+            ledger.reader.get_or_try_init(open).await?;
+        }
+        let permit = store.reserve_read(typical_entry).await;
+        Ok::<_, LogError>((read.await?, permit))
+    };
+    match fetched.await {
+        Ok(fetched) => (first, Some(fetched)),
         Err(error) => {
-            drop(permit);
             tracing::error!("cannot read entry {first}: {error}");
             tokio::time::sleep(RETRY_DELAY).await;
             (first, None)

@@ -271,7 +271,7 @@ impl LogStore {
         let mut by_owner = BTreeMap::<(String, bool), Vec<LedgerId>>::new();
         for id in candidates {
             let labels = match self.ledgers().labels(id).await {
-                Err(LedgerError::NoSuchLedger(_)) => continue,
+                Err(LedgerError::NoSuchLedger(_) | LedgerError::Invalid(_)) => continue,
                 labels => labels?,
             };
             let label = |key| labels.get(key).map(|value| String::from_utf8_lossy(value));

@@ -12,5 +12,6 @@ mod state;
 #[path = "../support/mod.rs"]
 mod support;
 mod takeover;
+mod transactions;
 mod wire;
 mod zk;

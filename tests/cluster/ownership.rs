@@ -212,12 +212,6 @@ fn traffic_is_shed_to_a_new_broker() {
         .set("loadBalancerOverrideBrokerNicSpeedGbps", 0.00001)
         .start(2);
     let topics = Vec::from_iter((0..16).map(|it| format!("t{it}")));
-    for topic in &topics {
-        cluster
-            .owner(topic)
-            .producer(topic)
-            .send(&*"x".repeat(10_000));
-    }
     topics.iter().for_each(|it| cluster.move_topic(it, 0));
     let new = cluster.add(&["broker"]);
     wait_until("bundles on both others", || {

@@ -105,3 +105,35 @@ fn a_frozen_bookie_does_not_hold_up_reads() {
     }
     assert!(!broker.log().contains("cannot be reached"));
 }
+
+#[test]
+fn a_full_bookie_is_left_out_and_still_serves_reads() {
+    let mut cluster = one_broker_on(3, Cluster::new());
+    cluster.nodes[0].create_subscription("t", "keeps");
+    let mut producer = cluster.nodes[0].producer("t");
+    producer.send_many(100);
+    let (full, spare) = (cluster.bookie_id(1), cluster.add(&["bookie"]));
+    for key in ["diskUsageThreshold", "diskUsageWarnThreshold"] {
+        cluster.nodes[1].setup.change(key, 0.001);
+    }
+    cluster.nodes[1].restart();
+    producer.send_many(100);
+    wait_until("a read-only bookie", || {
+        cluster.bookies("read-only") == [full.clone()]
+    });
+    assert!(
+        cluster
+            .ledgers("t")
+            .last()
+            .unwrap()
+            .contains(&cluster.bookie_id(spare))
+    );
+    cluster.nodes[0].producer("new").send("x");
+    assert!(!cluster.ledgers("new")[0].contains(&full));
+    cluster.nodes[2].kill();
+    cluster.nodes[0].restart();
+    assert_eq!(
+        numbers(&cluster.nodes[0].read_all("t")),
+        Vec::from_iter(0..200)
+    );
+}

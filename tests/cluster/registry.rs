@@ -189,3 +189,35 @@ fn a_non_persistent_topic_is_known_to_every_broker_while_it_lasts() {
         .expect(204);
     assert_eq!(list(), json!([]));
 }
+
+#[test]
+fn a_pattern_watcher_hears_of_topics_on_another_broker() {
+    use crate::support::proto::{BaseCommand, CommandWatchTopicList, base_command::Type};
+
+    let cluster = Cluster::new().start(2);
+    cluster.move_topic("watched", 1);
+    let mut connection = cluster.nodes[0].connect();
+    connection.send(BaseCommand {
+        r#type: Type::WatchTopicList.into(),
+        watch_topic_list: Some(CommandWatchTopicList {
+            namespace: "public/default".into(),
+            topics_pattern: "persistent://public/default/watch.*".into(),
+            ..Default::default()
+        }),
+        ..Default::default()
+    });
+    connection.take(Type::WatchTopicListSuccess);
+    let mut update = |method| {
+        cluster
+            .ask(method, "/admin/v2/persistent/public/default/watched", "")
+            .expect(204);
+        connection
+            .take(Type::WatchTopicUpdate)
+            .command
+            .watch_topic_update
+            .unwrap()
+    };
+    let name = ["persistent://public/default/watched"];
+    assert_eq!(update("PUT").new_topics, name);
+    assert_eq!(update("DELETE").deleted_topics, name);
+}

@@ -91,6 +91,13 @@ fn bad_frames_end_only_their_connection() {
         &[0, 0, 0, 5, 2, 1, 0, 0, 1],
         &[0, 0, 0, 2, 0x0a, 0x7f],
     ];
+    let mut socket = TcpStream::connect(cluster.bookie_id(0)).unwrap();
+    socket
+        .write_all(&[0, 0, 0, 9, 2, 3, 0, 0, 0x0a, 1, b'x', 0x12, 0])
+        .unwrap();
+    let mut reply = [0; 30];
+    socket.read_exact(&mut reply).unwrap();
+    assert_eq!(&reply[10..28], b"AuthDisabledPlugin");
     for frame in frames {
         let mut socket = TcpStream::connect(cluster.bookie_id(0)).unwrap();
         socket.write_all(&last_entry).unwrap();

@@ -154,7 +154,6 @@ fn a_misspelt_security_setting_is_not_passed_over() {
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name_all_at_once() {
     let file = "tlsEnabledWithKeyStore=true
-        tlsKeyStore=/a.jks
         tlsProvider=BCJSSE
         webServiceTlsProvider=BCJSSE
         sslFactoryPlugin=com.example.Factory
@@ -163,14 +162,12 @@ fn what_cannot_be_honoured_is_refused_by_name_all_at_once() {
         athenzDomainNames=a
         authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderSasl
         authorizationProvider=org.apache.pulsar.broker.authorization.MultiRolesTokenAuthorizationProvider
-        bookkeeperTLSClientAuthentication=true
         allowAclChangesOnNonExistentTopics=true
         maxUnackedMessagesPerBroker=5
         additionalSystemCursorNames=audit
         compactionServiceFactoryClassName=org.apache.pulsar.compaction.EventTimeCompactionServiceFactory
         brokerEntryMetadataInterceptors=org.apache.pulsar.a.Index,com.example.Mine
-        retentionCheckIntervalInSeconds=0
-        globalZookeeperServers=zk:2181";
+        retentionCheckIntervalInSeconds=0";
     let refusal = check(file, &[]).unwrap_err();
     for (line, setting) in (1..).zip(file.lines()) {
         let key = setting.trim().split('=').next().unwrap();

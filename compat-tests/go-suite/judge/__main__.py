@@ -51,7 +51,7 @@ def parse_options() -> Options:
     )
     add = parser.add_argument
     add("-run", "--run", type=pattern, default="", metavar="REGEX", help="only these tests")
-    add_broker_options(parser)
+    add_broker_options(parser, ("geminga", "pulsar"))
     add("--shards", type=positive, default=8, metavar="N", help="tests at once; default: 8")
     add("--one-broker", action="store_true", help="in order, on one broker; always so for Pulsar")
     add("--timeout", type=positive, default=300, metavar="SECONDS", help="per test; default: 300")

@@ -31,6 +31,8 @@ const REQUEST_COST: usize = 1024;
 /// Reads of one connection whose replies are being made or are not yet sent.
 const READS_AT_ONCE: usize = 64;
 /// How long a connection that is ending may take to send its last replies.
+/// For those who have yet to show a certificate.
+const FIRST_FRAME: Duration = Duration::from_secs(30);
 const LAST_REPLIES: Duration = Duration::from_secs(2);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -141,7 +143,11 @@ impl Door {
         } else {
             self.frame_limit
         };
-        let first = frame::read(&mut stream, limit).await?;
+        let first = frame::read(&mut stream, limit);
+        let first = match self.requires_tls {
+            true => timeout(FIRST_FRAME, first).await??,
+            false => first.await?,
+        };
         let request = Request::decode(first.clone()).ok();
         match (
             request.filter(|it| matches!(it.body, Some(request::Body::StartTls(_)))),

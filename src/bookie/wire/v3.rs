@@ -237,6 +237,9 @@ fn read(desk: Arc<Desk>, header: Header, asked: request::Read) -> Work {
 
 fn read_range(desk: Arc<Desk>, header: Header, asked: request::ReadRange) -> io::Result<Work> {
     let key = |it: Bytes| master_key(&it).ok_or_else(|| invalid("a master key has 20 bytes"));
+    if asked.first < 0 {
+        return Err(invalid("a range starts at a negative entry"));
+    }
     let request = ReadRequest {
         ledger: LedgerId(asked.ledger),
         first: EntryId(asked.first),

@@ -101,8 +101,8 @@ fn note(latest: &mut Latest, entry: &Entry) -> Result<(), PayloadError> {
     Ok(())
 }
 
-/// Each with our key, the name of an entry within it, and a subscription.
-fn parts(mut policies: Value) -> Vec<(&'static str, Option<String>, Option<String>, Value)> {
+/// Takes what we know: each with our key, the name of an entry within it, and a subscription.
+fn parts(policies: &mut Value) -> Vec<(&'static str, Option<String>, Option<String>, Value)> {
     let mut take = |field: &str| policies.get_mut(field).map(Value::take).unwrap_or_default();
     let entries = |map: Value| map.as_object().cloned().into_iter().flatten();
     let mut parts = Vec::from_iter(
@@ -208,17 +208,25 @@ impl Takeover<'_> {
                 continue;
             };
             self.report.lock().topic_policies += 1;
-            if self.touch == Touch::Anything {
-                self.catalog
-                    .write(&topic_policies_path(&topic), &record, Expect::Any)
-                    .await?;
+            let path = topic_policies_path(&topic);
+            if self.touch == Touch::Anything && self.catalog.store().get(&path).await?.is_none() {
+                self.catalog.write(&path, &record, Expect::Absent).await?;
             }
         }
         Ok(())
     }
 
-    fn set_all(&self, layers: &mut Layers, level: Level, topic: &TopicName, policies: Value) {
-        for (key, entry, subscription, value) in parts(policies) {
+    fn set_all(&self, layers: &mut Layers, level: Level, topic: &TopicName, mut policies: Value) {
+        let parts = parts(&mut policies);
+        let unset = [Value::Null, json!(false), json!(0), json!([]), json!({})];
+        for (field, value) in policies.as_object().into_iter().flatten() {
+            if field != "isGlobal" && !unset.contains(value) {
+                self.lose(format!(
+                    "{topic}: its policy {field:.100} is dropped: it is not supported"
+                ));
+            }
+        }
+        for (key, entry, subscription, value) in parts {
             let fits = |shape: Shape| {
                 entry
                     .as_ref()

@@ -346,11 +346,9 @@ impl Takeover<'_> {
             .map_err(unreadable)?
         {
             self.describe(&log);
-            if self.touch == Touch::Anything {
-                self.rewrite(log, has_transactions, commits)
-                    .await
-                    .map_err(unreadable)?;
-            }
+            self.rewrite(log, has_transactions, commits)
+                .await
+                .map_err(unreadable)?;
         }
         if self.touch == Touch::Anything {
             PulsarLog::drop_internal_cursors(self.logs, topic).await?;
@@ -364,6 +362,11 @@ impl Takeover<'_> {
             self.lose(format!(
                 "{topic}: {} ledgers are only in tiered storage, and will leave the topic",
                 log.offloaded_ledgers
+            ));
+        }
+        for id in &log.missing_ledgers {
+            self.lose(format!(
+                "{topic}: ledger {id} has been deleted, and will leave the topic"
             ));
         }
         if log.is_shadow {
@@ -386,7 +389,8 @@ impl Takeover<'_> {
         report.subscriptions += log.cursors.iter().filter(|it| !it.is_internal()).count();
     }
 
-    /// Reads every backlog for delays, and all of a topic that may hold markers.
+    /// Reads every backlog for delays, and all of a topic that may hold markers. A dry run reads the
+    /// same, so that what cannot be read is found before anything is written.
     async fn rewrite(
         &self,
         log: PulsarLog,
@@ -411,7 +415,10 @@ impl Takeover<'_> {
         let mut imported = Imported::new(self.logs.ledgers().now_ms(), sequences);
         log.scan(start, |entry| imported.note(&entry)).await?;
         let checkpoint = imported.finish(log.last(), |id| commits.get(&id) == Some(&true));
-        log.rewrite(checkpoint).await
+        match self.touch {
+            Touch::Nothing => log.scan_compacted(async |_| Ok(())).await.map(drop),
+            Touch::Anything => log.rewrite(checkpoint).await,
+        }
     }
 
     async fn delete(&self, topic: &TopicName) -> Result<(), BrokerError> {
@@ -421,9 +428,12 @@ impl Takeover<'_> {
         }
         self.logs.delete(topic).await?;
         let whole = super::registry::whole_topic(topic);
-        self.catalog
-            .remove(&catalog::partitioned_path(&whole))
-            .await?;
+        // Other clusters of Pulsar's may go by a configuration store.
+        if self.config.configuration_store().is_none() {
+            self.catalog
+                .remove(&catalog::partitioned_path(&whole))
+                .await?;
+        }
         Ok(self.catalog.remove(&schema_path(&whole)).await?)
     }
 }

@@ -1,6 +1,5 @@
 //! The registry on real topics, logs and ledgers, over a store and a bookie in memory.
 
-pub(super) mod cluster;
 mod crashes;
 mod growing;
 mod kinds;

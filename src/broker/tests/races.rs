@@ -16,7 +16,7 @@ async fn late<T>(store: &Store, request: impl Future<Output = T>) -> T {
 
 async fn late_if<T>(is_late: bool, store: &Store, request: impl Future<Output = T>) -> T {
     if is_late {
-        return late(store, request).await;
+        return late(store, late(store, request)).await;
     }
     request.await
 }

@@ -17,6 +17,6 @@ settings! {
     "brokerClientCertificateFilePath" certificate_file_path: Option<String> = "";
     /// That certificate's key.
     "brokerClientKeyFilePath" key_file_path: Option<String> = "";
-    /// Also check that another broker's certificate is for its advertised host name.
+    /// Also check that another broker's certificate is for its advertised host name. Always so without `brokerClientTrustCertsFilePath`.
     "tlsHostnameVerificationEnabled" verify_host_name: bool = "false";
 }

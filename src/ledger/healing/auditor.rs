@@ -97,6 +97,7 @@ impl Auditor {
     async fn audit(&self) -> Result<(), LedgerError> {
         let (mut ledgers, mut count) = (pin!(every_ledger(&self.client).await?), 0);
         while let Some(stored) = ledgers.try_next().await? {
+            let Ok(stored) = stored else { continue };
             let named = stored.metadata.segments.iter().flat_map(|it| &it.ensemble);
             let lost = Vec::from_iter(
                 named

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    ledger::{LedgerClient, LedgerError, registry::cookie_path, roster::LEAVING},
+    ledger::{LedgerClient, LedgerError, catalog::Stored, registry::cookie_path, roster::LEAVING},
     metadata::{Expect, MetadataError, SharedStore},
     names::{BookieId, LedgerId},
 };
@@ -57,18 +57,14 @@ impl Decommission {
         }
     }
 
-    /// The ledgers that name the bookie.
+    /// The ledgers that name the bookie, or may: those whose metadata cannot be decoded.
     pub async fn remaining(&self) -> Result<Vec<LedgerId>, LedgerError> {
         let (mut all, mut found) = (pin!(every_ledger(&self.mender.client).await?), Vec::new());
         while let Some(stored) = all.try_next().await? {
-            if stored
-                .metadata
-                .segments
-                .iter()
-                .any(|it| it.ensemble.contains(&self.bookie))
-            {
-                found.push(stored.id);
-            }
+            let names_it = |it: &Stored| {
+                (it.metadata.segments.iter()).any(|it| it.ensemble.contains(&self.bookie))
+            };
+            found.extend(stored.map_or_else(Some, |it| names_it(&it).then_some(it.id)));
         }
         Ok(found)
     }

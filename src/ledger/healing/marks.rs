@@ -43,7 +43,14 @@ impl Marks {
                 }
             }
         }
-        Ok(folders.into_iter().map(|it| LedgerId(it.1)).collect())
+        let mut ids = Vec::new();
+        for (folder, id) in folders {
+            // A crash can leave a folder without its mark.
+            if !self.0.children(&folder).await?.is_empty() {
+                ids.push(LedgerId(id));
+            }
+        }
+        Ok(ids)
     }
 
     pub async fn read(&self, id: LedgerId) -> Result<Option<Mark>, MetadataError> {

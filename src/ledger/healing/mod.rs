@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use self::mender::Mender;
 pub use self::{decommission::Decommission, marks::Marks};
 use super::{LedgerClient, LedgerError, catalog::Stored};
-use crate::{bookie::LocalBookie, config::Config, metadata::SharedStore};
+use crate::{bookie::LocalBookie, config::Config, metadata::SharedStore, names::LedgerId};
 
 const METADATA_READS_AT_ONCE: usize = 64;
 
@@ -54,10 +54,11 @@ impl Healer {
     }
 }
 
-/// The metadata of every ledger. One that cannot be decoded is reported and passed over.
+/// The metadata of every ledger, or the id of one whose metadata cannot be decoded.
 async fn every_ledger(
     client: &LedgerClient,
-) -> Result<impl Stream<Item = Result<Stored, LedgerError>> + use<>, LedgerError> {
+) -> Result<impl Stream<Item = Result<Result<Stored, LedgerId>, LedgerError>> + use<>, LedgerError>
+{
     let catalog = client.catalog.clone();
     let read = move |id| {
         let catalog = catalog.clone();
@@ -66,9 +67,9 @@ async fn every_ledger(
                 Err(LedgerError::NoSuchLedger(_)) => None,
                 Err(LedgerError::Invalid(why)) => {
                     tracing::error!("{why}");
-                    None
+                    Some(Ok(Err(id)))
                 }
-                outcome => Some(outcome),
+                outcome => Some(outcome.map(Ok)),
             }
         }
     };

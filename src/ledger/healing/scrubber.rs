@@ -14,7 +14,7 @@ use super::{
 use crate::{
     bookie::{Bookie, BookieError, Doubts, LocalBookie},
     config::Config,
-    ledger::{LedgerError, catalog::Stored, entry},
+    ledger::{LedgerError, catalog::Stored, entry, metadata::State},
     names::LedgerId,
 };
 
@@ -26,7 +26,7 @@ struct Scrubber {
     bookie: Arc<LocalBookie>,
     /// To be tried again.
     unrepaired: BTreeSet<LedgerId>,
-    /// Their only copy was here, so they stay in limbo.
+    /// Their only copy was here, or their metadata cannot be decoded, so they stay in limbo.
     hopeless: BTreeSet<LedgerId>,
 }
 
@@ -87,6 +87,13 @@ impl Scrubber {
         self.hopeless
             .retain(|&it| !is_whole && !doubts.contains(it));
         while let Some(stored) = ledgers.try_next().await? {
+            let stored = match stored {
+                Ok(stored) => stored,
+                Err(id) => {
+                    self.hopeless.insert(id);
+                    continue;
+                }
+            };
             if is_whole || doubts.contains(stored.id) || self.unrepaired.contains(&stored.id) {
                 self.scrub(stored.id, doubts).await;
             }
@@ -109,9 +116,17 @@ impl Scrubber {
         let is_only_copy = stored
             .as_ref()
             .is_ok_and(|it| it.metadata.quorum.write == 1);
+        // An open ledger's last segment cannot be checked until it is closed.
+        let is_too_early = self.unrepaired.contains(&id)
+            && !doubts.contains(id)
+            && stored
+                .as_ref()
+                .is_ok_and(|it| it.metadata.state == State::Open);
         let outcome = async { self.repair(stored?, doubts).await }.await;
         self.unrepaired.extend(self.bookie.take_damaged());
-        self.unrepaired.remove(&id);
+        if !is_too_early {
+            self.unrepaired.remove(&id);
+        }
         match outcome {
             Ok(false) => {}
             Ok(true) => {

@@ -43,6 +43,7 @@ pub struct PulsarCursor {
     properties: BTreeMap<String, String>,
     state: proto::CursorState,
     is_rewritten: bool,
+    pub(super) state_ledger: Option<i64>,
 }
 
 impl PulsarCursor {
@@ -96,6 +97,7 @@ impl PulsarCursor {
             has_lost_state,
             state,
             is_rewritten,
+            state_ledger: Some(node.state_ledger).filter(|&it| it >= 0 && !is_rewritten),
         }))
     }
 
@@ -175,14 +177,7 @@ impl PulsarCursor {
         let bytes = (!acknowledged.is_empty() || !record.unfinished.is_empty())
             .then(|| record.encode_to_vec());
         let node = form_encode(self.name.as_str());
-        records::replace(
-            &log.store,
-            &log.topic,
-            &node,
-            self.mark,
-            bytes.as_deref(),
-            &self.properties,
-        )
-        .await
+        log.replace(&node, self.mark, bytes.as_deref(), &self.properties)
+            .await
     }
 }

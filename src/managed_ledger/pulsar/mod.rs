@@ -25,8 +25,8 @@ use super::{
     store::CHECKPOINT_NODE,
 };
 use crate::{
-    ledger::{Extent, LedgerReader},
-    metadata::Expect,
+    ledger::{Extent, LedgerError, LedgerReader},
+    metadata::{Expect, MetadataError},
     names::{EntryId, LedgerId, Position, TopicName},
     protocol::{decompress, proto::MessageIdData},
 };
@@ -97,6 +97,8 @@ pub struct PulsarLog {
     properties: BTreeMap<String, String>,
     /// Those that are only in tiered storage.
     pub offloaded_ledgers: usize,
+    /// Those that it names, the compacted one too, and that have been deleted.
+    pub missing_ledgers: Vec<i64>,
     /// Its ledgers are another topic's, so it is taken as empty.
     pub is_shadow: bool,
     pub cursors: Vec<PulsarCursor>,
@@ -130,14 +132,19 @@ impl PulsarLog {
             topic: topic.clone(),
             ledgers: Vec::new(),
             offloaded_ledgers: 0,
+            missing_ledgers: Vec::new(),
             cursors: Vec::new(),
             touch,
             expect,
             properties,
         };
-        for (index, ledger) in stored.ledgers.iter().enumerate().filter(|_| !log.is_shadow) {
+        let is_shadow = log.is_shadow;
+        for (index, ledger) in stored.ledgers.iter().enumerate().filter(|_| !is_shadow) {
             if ledger.offload.is_some_and(|it| it.is_gone_from_bookies()) {
                 log.offloaded_ledgers += 1;
+                continue;
+            }
+            if !log.finds(ledger.id).await? {
                 continue;
             }
             let (mut entries, mut size, mut closed_ms) =
@@ -161,7 +168,47 @@ impl PulsarLog {
             let cursor = PulsarCursor::read(&log, name).await?;
             log.cursors.extend(cursor);
         }
+        if let Some((id, _)) = log.compaction() {
+            log.finds(id).await?;
+        }
         Ok(Some(log))
+    }
+
+    async fn finds(&mut self, id: i64) -> Result<bool, LedgerError> {
+        match self.store.ledgers().open(LedgerId(id)).await {
+            Err(LedgerError::NoSuchLedger(_)) => self.missing_ledgers.push(id),
+            outcome => return outcome.map(|_| true),
+        }
+        Ok(false)
+    }
+
+    /// Makes a child node anew, unless another node has taken the topic over meanwhile: this one may
+    /// have lost its lock without knowing. Whatever is served later changes the child's version.
+    async fn replace(
+        &self,
+        child: &str,
+        position: Position,
+        snapshot: Option<&[u8]>,
+        properties: &BTreeMap<String, String>,
+    ) -> Result<(), LogError> {
+        let (store, path) = (&self.store, LogStore::log_path(&self.topic));
+        let now = async |path: String| {
+            let node = store.metadata().get(&path).await?;
+            Ok::<_, LogError>(node.map_or(Expect::Absent, |it| Expect::Version(it.version)))
+        };
+        let expect = now(format!("{path}/{child}")).await?;
+        if now(path.clone()).await? != self.expect {
+            return Err(MetadataError::Conflict(path).into());
+        }
+        records::replace(
+            store,
+            &self.topic,
+            (child, expect),
+            position,
+            snapshot,
+            properties,
+        )
+        .await
     }
 
     pub fn entry_count(&self) -> u64 {
@@ -243,12 +290,18 @@ impl PulsarLog {
             .cursors
             .iter()
             .find(|it| it.name.as_str() == cursor::COMPACTION)?;
-        Some((*cursor.numbers.get("CompactedTopicLedger")?, cursor.mark))
+        let id = *cursor.numbers.get("CompactedTopicLedger")?;
+        (!self.missing_ledgers.contains(&id)).then_some((id, cursor.mark))
     }
 
     /// Pulsar's own cursors go, and their ledgers are later found as orphans.
     pub async fn rewrite(mut self, checkpoint: Option<CheckpointRecord>) -> Result<(), LogError> {
         let (store, topic) = (&self.store, &self.topic);
+        let states = self.cursors.iter().filter_map(|it| it.state_ledger);
+        for id in Vec::from_iter(states) {
+            store.ledgers().adopt(LedgerId(id)).await?;
+        }
+        let replaced = self.compaction().map(|it| LedgerId(it.0));
         if let Some((_, horizon)) = self.compaction() {
             let mut writer = CompactedWriter::create(store.clone(), topic.clone(), horizon).await?;
             self.scan_compacted(async |entry| writer.push(&entry, None).await)
@@ -259,15 +312,9 @@ impl PulsarLog {
             );
         }
         if let Some(record) = checkpoint {
-            records::replace(
-                store,
-                topic,
-                CHECKPOINT_NODE,
-                self.last(),
-                Some(&record.encode_to_vec()),
-                &BTreeMap::new(),
-            )
-            .await?;
+            let bytes = record.encode_to_vec();
+            self.replace(CHECKPOINT_NODE, self.last(), Some(&bytes), &BTreeMap::new())
+                .await?;
         }
         for cursor in self.cursors.iter().filter(|it| !it.is_internal()) {
             cursor.rewrite(&self).await?;
@@ -286,6 +333,7 @@ impl PulsarLog {
                 self.expect,
             )
             .await?;
+        store.clone().discard(Vec::from_iter(replaced)).await;
         Ok(())
     }
 

@@ -339,12 +339,11 @@ impl Storage {
     }
 }
 
-/// Makes a node anew from one snapshot, or from a position alone, whatever it held. Nobody may have
-/// the topic loaded.
+/// Makes a node anew from one snapshot, or from a position alone.
 pub async fn replace(
     store: &LogStore,
     topic: &TopicName,
-    node: &str,
+    (node, expect): (&str, Expect),
     position: Position,
     snapshot: Option<&[u8]>,
     properties: &BTreeMap<String, String>,
@@ -365,7 +364,7 @@ pub async fn replace(
     let path = format!("{}/{node}", LogStore::log_path(topic));
     store
         .metadata()
-        .put(&path, info.encode_to_vec().into(), Expect::Any)
+        .put(&path, info.encode_to_vec().into(), expect)
         .await?;
     Ok(())
 }
