@@ -4,11 +4,13 @@ Arguments: a service URL and a topic. It prints `sending`, and at last the longe
 A send that fails ends it with an error.
 """
 
+import importlib
 import select
 import sys
 import time
 
-import pulsar  # type: ignore[import-not-found]
+# It is installed only for the clients' tests.
+pulsar = importlib.import_module("pulsar")
 
 
 def main() -> None:

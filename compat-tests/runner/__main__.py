@@ -125,7 +125,8 @@ def running_brokers(
                 node.default({"brokerServicePortTls": str(node.tls_port)})
             broker.administer_with((secrets / "admin.token").read_text(encoding="utf-8"))
             start(broker, "COMPAT_SECURE")
-            env["COMPAT_SECURE_SERVICE_URL"] = f"pulsar+ssl://localhost:{broker.nodes()[0].tls_port}"
+            tls_port = broker.nodes()[0].tls_port
+            env["COMPAT_SECURE_SERVICE_URL"] = f"pulsar+ssl://localhost:{tls_port}"
         yield brokers, env
 
 

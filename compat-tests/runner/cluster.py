@@ -1,4 +1,4 @@
-"""Three nodes on a real ZooKeeper, as the broker under test, and the faults that they must survive."""
+"""Three nodes on a real ZooKeeper, as the broker under test, and the faults that they face."""
 
 import json
 import signal
@@ -200,7 +200,8 @@ class Cluster(Broker):
         broker.wait_for_publishing()
         broker.stop(signal.SIGTERM)
         url = f"metadataStoreUrl={self._given['metadataStoreUrl']}"
-        empty = [self._binary.resolve(), "bookies", "decommission", bookie.bookie_id, "--set", url]
+        binary = str(self._binary.resolve())
+        empty = [binary, "bookies", "decommission", bookie.bookie_id, "--set", url]
         require(empty, ROOT)
         bookie.stop(signal.SIGTERM)
         require(empty, ROOT)

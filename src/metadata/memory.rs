@@ -1,22 +1,18 @@
 //! A store in memory for tests, with faults to inject.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Weak},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Expect, MemorySession, MetadataError, MetadataStore, Node, Version, rules};
+use super::{Expect, MetadataError, MetadataStore, Node, Version, rules};
 
 #[derive(Default)]
 pub struct MemoryStore {
     contents: Mutex<Contents>,
     /// Each strikes once, at the next operation of its kind on a path that contains its text.
     faults: Mutex<Vec<(Fault, String)>>,
-    sessions: Mutex<Vec<Weak<MemorySession>>>,
 }
 
 #[derive(Clone, Default)]
@@ -57,27 +53,7 @@ impl MemoryStore {
     pub fn snapshot(&self) -> Self {
         Self {
             contents: Mutex::new(self.contents.lock().clone()),
-            ..Self::default()
-        }
-    }
-
-    /// The store as one more process sees it.
-    pub fn session(self: &Arc<Self>) -> Arc<MemorySession> {
-        let session = Arc::new(MemorySession::new(self.clone()));
-        self.sessions.lock().push(Arc::downgrade(&session));
-        session
-    }
-
-    /// No fault strikes it.
-    pub(super) fn remove(&self, path: &str) {
-        self.contents.lock().nodes.remove(path);
-        self.announce(path);
-    }
-
-    fn announce(&self, path: &str) {
-        let is_deleted = self.contents.lock().version(path).is_none();
-        for session in self.sessions.lock().iter().filter_map(Weak::upgrade) {
-            session.hear(path, is_deleted);
+            faults: Mutex::default(),
         }
     }
 
@@ -99,9 +75,6 @@ impl MemoryStore {
         rules::check_path(path)?;
         self.strike(Fault::FailWrite, path)?;
         let result = change(&mut self.contents.lock());
-        if result.is_ok() {
-            self.announce(path);
-        }
         self.strike(Fault::LoseReply, path)?;
         result
     }

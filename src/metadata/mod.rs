@@ -5,8 +5,6 @@
 mod contract;
 #[cfg(test)]
 mod memory;
-#[cfg(test)]
-mod memory_session;
 mod rules;
 mod shared;
 mod sled;
@@ -18,7 +16,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 #[cfg(test)]
-pub use self::{memory::MemoryStore, memory_session::MemorySession};
+pub use self::memory::MemoryStore;
 pub use self::{
     shared::{Change, Claim, Session, SharedStore, Watch},
     sled::SledStore,

@@ -212,7 +212,11 @@ fn traffic_is_shed_to_a_new_broker() {
         .set("loadBalancerOverrideBrokerNicSpeedGbps", 0.00001)
         .start(2);
     let topics = Vec::from_iter((0..16).map(|it| format!("t{it}")));
-    topics.iter().for_each(|it| cluster.move_topic(it, 0));
+    for topic in &topics {
+        let path = format!("/admin/v2/persistent/public/default/{topic}");
+        cluster.ask("PUT", &path, "").expect(204);
+        cluster.move_topic(topic, 0);
+    }
     let new = cluster.add(&["broker"]);
     wait_until("bundles on both others", || {
         for topic in &topics {

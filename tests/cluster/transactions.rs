@@ -41,7 +41,13 @@ fn a_transaction_outlives_the_broker_of_its_coordinator_or_of_a_topic() {
         });
         for topic in topics {
             let mut consumer = shared(cluster.owner(topic), topic);
-            expect(&mut consumer, &["within", "after"][usize::from(!commit)..]);
+            let expected = &["within", "after"][usize::from(!commit)..];
+            let deliveries = consumer.receive_exactly(expected.len());
+            assert_eq!(
+                Vec::from_iter(deliveries.iter().map(|it| it.text())),
+                expected
+            );
+            consumer.ack(&deliveries);
         }
         cluster.nodes[victim].start_again();
     }

@@ -70,15 +70,17 @@ pub(super) struct Seat {
     membership: Membership,
     held: Mutex<HashMap<NamespaceName, BTreeMap<Bundle, Holding>>>,
     /// How many each log has.
-    tenures: Arc<watch::Sender<HashMap<TopicName, usize>>>,
+    tenures: Tenures,
     lead: Lead,
     cpu: CpuMeter,
     /// Bundles a second that a shutdown hands over. 0 is no limit.
     pace: AtomicU32,
 }
 
+type Tenures = Arc<watch::Sender<HashMap<TopicName, usize>>>;
+
 /// A handover waits for it. Hold it briefly: for a load, not for a topic's life.
-pub struct Tenure(Option<(Arc<watch::Sender<HashMap<TopicName, usize>>>, TopicName)>);
+pub struct Tenure(Option<(Tenures, TopicName)>);
 
 impl Drop for Tenure {
     fn drop(&mut self) {

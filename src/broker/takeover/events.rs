@@ -1,6 +1,6 @@
 //! Topic policies, which Pulsar keeps as events in each namespace's `__change_events`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, hash_map};
 
 use serde_json::{Value, json};
 
@@ -169,14 +169,11 @@ impl Takeover<'_> {
         outcome?;
         let (mut schemas, mut topics) = (HashMap::new(), BTreeMap::<TopicName, Layers>::new());
         for (key, (version, bytes)) in latest {
-            if !schemas.contains_key(&version) {
+            if let hash_map::Entry::Vacant(unknown) = schemas.entry(version) {
                 let definition =
                     stored_definition(self.catalog.store(), self.logs.ledgers(), name, version)
                         .await?;
-                schemas.insert(
-                    version,
-                    serde_json::from_slice::<Value>(&definition).unwrap_or_default(),
-                );
+                unknown.insert(serde_json::from_slice::<Value>(&definition).unwrap_or_default());
             }
             let topic = TopicName::parse(key.strip_prefix(GLOBAL).unwrap_or(&key)).ok();
             let Some((mut event, topic)) = avro::read(&schemas[&version], &bytes).zip(topic) else {

@@ -11,7 +11,6 @@ use crate::{
     managed_ledger::{
         EntrySet, LogError, LogStore,
         proto::{CursorRecord, cursor_record::Unfinished},
-        records,
     },
     names::{LedgerId, Position, SubscriptionName, TopicName, form_encode},
 };
