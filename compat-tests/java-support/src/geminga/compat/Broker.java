@@ -16,12 +16,17 @@ import java.util.Objects;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.TestInfo;
 
 /** The broker under test, reached without any Pulsar client, and helpers that need none. */
 final class Broker {
   static final String SERVICE_URL = System.getenv("COMPAT_SERVICE_URL");
   static final String WEB_URL = System.getenv("COMPAT_WEB_URL");
+
+  /** The service URL of each broker: one, or those of a cluster. */
+  static final List<String> BROKERS =
+      Stream.of(SERVICE_URL.replace("pulsar://", "").split(",")).map(it -> "pulsar://" + it).toList();
 
   /** Only a failing test waits this long. It covers the longest pause between reconnects. */
   static final int PATIENCE_SECONDS = Integer.getInteger("patience", 90);
@@ -49,6 +54,15 @@ final class Broker {
 
   static JsonNode stats(String topic, String subscription) throws Exception {
     return admin("GET", topic, "stats", "").required("subscriptions").required(subscription);
+  }
+
+  /** The id of the broker that serves a topic, which is its admin address. */
+  static String owner(String topic) throws Exception {
+    return admin("GET", topic, "stats", "").required("ownerBroker").asText();
+  }
+
+  static void assertIsABroker(String serviceUrl) {
+    assertTrue(BROKERS.contains(serviceUrl), serviceUrl + " is not among " + BROKERS);
   }
 
   static void awaitBacklog(String topic, String subscription, int entries) throws Exception {

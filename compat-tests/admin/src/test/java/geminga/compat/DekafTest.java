@@ -1,7 +1,6 @@
 package geminga.compat;
 
 import static geminga.compat.Broker.PATIENCE_SECONDS;
-import static geminga.compat.Broker.SERVICE_URL;
 import static geminga.compat.Broker.becomes;
 import static geminga.compat.Broker.numbered;
 import static geminga.compat.Broker.sorted;
@@ -19,6 +18,7 @@ import java.util.Set;
 import org.apache.pulsar.client.admin.ListNamespaceTopicsOptions;
 import org.apache.pulsar.client.admin.ListTopicsOptions;
 import org.apache.pulsar.client.admin.Mode;
+import org.apache.pulsar.client.admin.PulsarAdmin;
 import org.apache.pulsar.client.admin.PulsarAdminException;
 import org.apache.pulsar.client.api.SubscriptionMode;
 import org.apache.pulsar.common.naming.TopicDomain;
@@ -51,10 +51,11 @@ class DekafTest extends Operator {
   void metricsByNamespace() throws Exception {
     createSubscribed();
     publish(closeLater(producer().create()), numbered(0, 3));
+    var owner = closeLater(PulsarAdmin.builder().serviceHttpUrl("http://" + Broker.owner(topic)).build());
     becomes(
         3,
         () -> {
-          for (var row : new ObjectMapper().readTree(admin.brokerStats().getMetrics())) {
+          for (var row : new ObjectMapper().readTree(owner.brokerStats().getMetrics())) {
             if (row.at("/dimensions/namespace").asText().equals(namespace) && row.get("metrics").has("brk_in_rate")) {
               return row.at("/metrics/brk_msg_backlog").asInt();
             }
@@ -119,7 +120,7 @@ class DekafTest extends Operator {
   void deletionTellsTheKindsApartByLookup() throws Exception {
     createSubscribed();
     assertThrows(PulsarAdminException.class, () -> admin.lookups().lookupPartitionedTopic(topic));
-    assertEquals(SERVICE_URL, admin.lookups().lookupTopic(topic));
+    Broker.assertIsABroker(admin.lookups().lookupTopic(topic));
     topics.delete(topic, true);
     topics.createPartitionedTopic(topic, 2);
     assertEquals(2, admin.lookups().lookupPartitionedTopic(topic).size());

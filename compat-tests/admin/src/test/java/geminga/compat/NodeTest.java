@@ -89,7 +89,7 @@ class NodeTest extends Operator {
     var ofBroker = clusters.getBrokerWithNamespaceIsolationPolicy(CLUSTER, broker());
     assertEquals(policy.getNamespaces(), ofBroker.getNamespaceRegex());
     assertTrue(ofBroker.isPrimary());
-    assertEquals(1, clusters.getBrokersWithNamespaceIsolationPolicy(CLUSTER).size());
+    assertEquals(Broker.BROKERS.size(), clusters.getBrokersWithNamespaceIsolationPolicy(CLUSTER).size());
     clusters.deleteNamespaceIsolationPolicy(CLUSTER, tenant);
     assertEquals(Map.of(), clusters.getNamespaceIsolationPolicies(CLUSTER));
   }
@@ -99,14 +99,15 @@ class NodeTest extends Operator {
     var brokers = admin.brokers();
     brokers.healthcheck();
     brokers.backlogQuotaCheck();
-    assertEquals(URI.create(WEB_URL).getPort(), URI.create("http://" + broker()).getPort());
-    assertEquals(List.of(broker()), brokers.getActiveBrokers());
-    assertEquals(broker(), brokers.getLeaderBroker().getBrokerId());
+    var active = brokers.getActiveBrokers();
+    assertEquals(Broker.BROKERS.size(), active.size());
+    assertTrue(active.stream().anyMatch(it -> it.endsWith(":" + URI.create(WEB_URL).getPort())));
+    assertTrue(active.contains(brokers.getLeaderBroker().getBrokerId()));
     assertTrue(brokers.getVersion().matches("\\d+\\.\\d+\\.\\d+.*"), brokers.getVersion());
     assertNotNull(brokers.getInternalConfigurationData().getMetadataStoreUrl());
     createSubscribed();
     String bundle = namespace + "/" + admin.lookups().getBundleRange(topic);
-    assertTrue(brokers.getOwnedNamespaces(CLUSTER, broker()).get(bundle).is_active);
+    assertTrue(brokers.getOwnedNamespaces(CLUSTER, Broker.owner(topic)).get(bundle).is_active);
   }
 
   @Test

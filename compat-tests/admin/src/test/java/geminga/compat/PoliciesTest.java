@@ -582,7 +582,7 @@ class PoliciesTest extends Operator {
 
   @Test
   void appliedPersistence() throws Exception {
-    assertEquals(1, policies.getPersistence(topic, true).getBookkeeperEnsemble());
+    assertEquals(Broker.BROKERS.size(), policies.getPersistence(topic, true).getBookkeeperEnsemble());
     var policy = new PersistencePolicies(1, 1, 1, 5);
     namespaces.setPersistence(namespace, policy);
     becomes(policy, () -> policies.getPersistence(topic, true));

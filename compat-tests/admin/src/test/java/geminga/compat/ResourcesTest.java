@@ -1,6 +1,5 @@
 package geminga.compat;
 
-import static geminga.compat.Broker.SERVICE_URL;
 import static geminga.compat.Broker.becomes;
 import static geminga.compat.Broker.numbered;
 import static java.nio.charset.StandardCharsets.UTF_8;
@@ -107,7 +106,7 @@ class ResourcesTest extends Operator {
     refused(422, () -> topics.updatePartitionedTopic(topic, 1));
     topics.updatePartitionedTopic(topic, 3);
     assertEquals(3, topics.getPartitionedTopicMetadata(topic).partitions);
-    assertEquals(SERVICE_URL, admin.lookups().lookupPartitionedTopic(topic).get(partition(2)));
+    Broker.assertIsABroker(admin.lookups().lookupPartitionedTopic(topic).get(partition(2)));
     topics.deletePartitionedTopic(topic);
     assertEquals(List.of(), topics.getPartitionedTopicList(namespace));
     refused(404, () -> topics.deletePartitionedTopic(topic));

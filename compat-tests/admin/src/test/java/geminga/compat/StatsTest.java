@@ -73,7 +73,7 @@ class StatsTest extends Operator {
         () -> assertSince(start, stats.getLastPublishTimeStamp()),
         () -> assertSince(start, stats.getEarliestMsgPublishTimeInBacklogs()),
         () -> assertEquals("Disabled", stats.getDeduplicationStatus()),
-        () -> assertEquals(admin.brokers().getActiveBrokers(), List.of(stats.getOwnerBroker())),
+        () -> assertTrue(admin.brokers().getActiveBrokers().contains(stats.getOwnerBroker())),
         () -> assertEquals("writer", writer.getProducerName()),
         () -> assertEquals(ProducerAccessMode.Shared, writer.getAccessMode()),
         () -> assertEquals(Map.of("app", "w"), writer.getMetadata()),

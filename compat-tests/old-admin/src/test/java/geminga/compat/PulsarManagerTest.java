@@ -87,7 +87,8 @@ class PulsarManagerTest {
     assertTrue(admin.clusters().getClusters().contains(CLUSTER));
     Broker.call("GET", admin.clusters().getCluster(CLUSTER).getServiceUrl() + "/admin/v2/clusters", "");
     assertEquals(Map.of(), admin.clusters().getFailureDomains(CLUSTER));
-    String broker = admin.brokers().getActiveBrokers(CLUSTER).get(0);
+    String broker = Broker.owner(topic);
+    assertTrue(admin.brokers().getActiveBrokers(CLUSTER).contains(broker));
     var namespaces = Broker.call("GET", "http://" + broker + "/admin/v2/broker-stats/topics", "");
     return namespaces.path(namespace).path(admin.lookups().getBundleRange(topic)).path("persistent").path(topic);
   }
@@ -155,7 +156,7 @@ class PulsarManagerTest {
   void topicAndSubscriptionPages() throws Exception {
     var topics = admin.topics();
     publish(false, CompressionType.NONE);
-    assertEquals(SERVICE_URL, admin.lookups().lookupTopic(topic));
+    Broker.assertIsABroker(admin.lookups().lookupTopic(topic));
     assertEquals(3, topics.getStats(topic).subscriptions.get(SUBSCRIPTION).msgBacklog);
     assertEquals(3, topics.getInternalStats(topic).numberOfEntries);
     assertEquals(LongRunningProcessStatus.Status.NOT_RUN, topics.compactionStatus(topic).status);
@@ -194,7 +195,8 @@ class PulsarManagerTest {
 
   @Test
   void brokerAndBookiePages() throws Exception {
-    String broker = admin.brokers().getActiveBrokers(CLUSTER).get(0);
+    String broker = Broker.owner(topic);
+    assertTrue(admin.brokers().getActiveBrokers(CLUSTER).contains(broker));
     admin.brokers().healthcheck();
     String bundle = namespace + "/" + admin.lookups().getBundleRange(topic);
     assertTrue(admin.brokers().getOwnedNamespaces(CLUSTER, broker).containsKey(bundle));
