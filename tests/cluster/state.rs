@@ -167,6 +167,10 @@ fn brokers_authenticate_to_each_other_by_token_and_grants_hold_everywhere() {
     assert!(
         keys::refusal(nameless.setup(&["broker"])).contains("brokerClientAuthenticationPlugin")
     );
+    let as_guest = nameless
+        .setup(&["broker"])
+        .set("anonymousUserRole", "guest");
+    assert!(keys::refusal(as_guest).contains("brokerClientAuthenticationPlugin"));
     let files = Setup::default();
     fs::write(files.scratch().join("token"), keys::token("root") + "\n").unwrap();
     let cluster = nameless
@@ -240,5 +244,23 @@ fn brokers_authenticate_to_each_other_by_certificate() {
                 .start(),
         );
     }
+    assert_brokers_call_each_other(&cluster);
+}
+
+#[test]
+fn brokers_authenticate_to_each_other_by_password() {
+    let files = Setup::default();
+    let hash = String::from_utf8(keys::openssl(files.scratch(), "passwd -apr1 hush")).unwrap();
+    let cluster = secured(Cluster::new(), "Basic")
+        .set("basicAuthConf", format!("data:,root:{}", hash.trim()))
+        .set(
+            "brokerClientAuthenticationPlugin",
+            "org.apache.pulsar.client.impl.auth.AuthenticationBasic",
+        )
+        .set(
+            "brokerClientAuthenticationParameters",
+            r#"{"userId":"root","password":"hush"}"#,
+        )
+        .start(2);
     assert_brokers_call_each_other(&cluster);
 }

@@ -5,6 +5,8 @@
 //! short can be repeated.
 
 mod cursor;
+#[cfg(test)]
+mod tests;
 
 #[allow(dead_code, clippy::all)]
 pub mod proto {
