@@ -116,6 +116,9 @@ def run_all(
     list(run_together(module, options, [], "set-up"))
     with multiprocessing.get_context("fork").Pool(min(options.shards, len(tests))) as pool:
         yield from pool.imap_unordered(partial(run_alone, module, options), tests)
+        # Leaving the block sends SIGTERM, which an idle worker can miss and then wait for ever.
+        pool.close()
+        pool.join()
 
 
 def judge(module: Module, options: Options) -> int:
