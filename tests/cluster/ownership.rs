@@ -19,6 +19,16 @@ fn counts(cluster: &Cluster, namespace: &str) -> Vec<usize> {
     Vec::from_iter((0..cluster.nodes.len()).map(|it| cluster.bundles_of(it, namespace).len()))
 }
 
+fn add_namespace_of_one_bundle(cluster: &Cluster) {
+    cluster
+        .ask(
+            "PUT",
+            "/admin/v2/namespaces/public/one",
+            r#"{"bundles":{"numBundles":1}}"#,
+        )
+        .expect(204);
+}
+
 fn use_topics(cluster: &Cluster, namespace: &str, count: usize) -> Vec<String> {
     let topics = Vec::from_iter((0..count).map(|it| format!("persistent://{namespace}/t{it}")));
     topics
@@ -151,13 +161,7 @@ fn a_frozen_owner_is_fenced_and_then_gives_its_bundles_up() {
 #[test]
 fn a_split_detaches_no_client_and_the_parts_then_move_apart() {
     let cluster = Cluster::new().start(2);
-    cluster
-        .ask(
-            "PUT",
-            "/admin/v2/namespaces/public/one",
-            r#"{"bundles":{"numBundles":1}}"#,
-        )
-        .expect(204);
+    add_namespace_of_one_bundle(&cluster);
     let topics = use_topics(&cluster, "public/one", 8);
     let owner = cluster.owner_index(&topics[0]);
     let mut producer = cluster.nodes[owner].producer(&topics[0]);
@@ -182,13 +186,7 @@ fn the_leader_splits_a_bundle_with_too_many_topics() {
         .set("loadBalancerNamespaceBundleMaxTopics", 5)
         .set("loadBalancerNamespaceMaximumBundles", 2)
         .start(2);
-    cluster
-        .ask(
-            "PUT",
-            "/admin/v2/namespaces/public/one",
-            r#"{"bundles":{"numBundles":1}}"#,
-        )
-        .expect(204);
+    add_namespace_of_one_bundle(&cluster);
     for number in 0..6 {
         cluster
             .ask(

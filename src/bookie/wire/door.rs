@@ -30,9 +30,9 @@ const MAX_CONNECTIONS: usize = 8192;
 const REQUEST_COST: usize = 1024;
 /// Reads of one connection whose replies are being made or are not yet sent.
 const READS_AT_ONCE: usize = 64;
-/// How long a connection that is ending may take to send its last replies.
 /// For those who have yet to show a certificate.
 const FIRST_FRAME: Duration = Duration::from_secs(30);
+/// How long a connection that is ending may take to send its last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
