@@ -24,6 +24,7 @@ mod meters;
 mod queue;
 mod reader;
 mod replay;
+mod rot;
 mod scan;
 mod space;
 mod store;

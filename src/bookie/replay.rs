@@ -225,7 +225,7 @@ fn load_sealed(
 /// What the last commit found turns out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Verdict {
-    /// Confirmed, or whole and so harmless. Any damage in it is reported.
+    /// Confirmed, or written in full and so harmless. Any damage in it is reported.
     Keep,
     /// Its write did not fit, and the commit was made again in the next segment.
     Superseded,
@@ -235,10 +235,10 @@ enum Verdict {
 
 fn verdict(found: &Found, follower: Option<&Found>) -> Verdict {
     let repeated = follower.map(|follower| follower.commit.number == found.commit.number);
-    match (found.damaged.is_empty(), repeated) {
+    match (found.may_be_torn, repeated) {
         (_, Some(true)) => Verdict::Superseded,
-        (_, Some(false)) | (true, None) => Verdict::Keep,
-        (false, None) => Verdict::Torn,
+        (_, Some(false)) | (false, None) => Verdict::Keep,
+        (true, None) => Verdict::Torn,
     }
 }
 
@@ -258,11 +258,14 @@ fn replay_open(store: &Store, at_risk: RangeInclusive<i64>, now: Instant) -> Res
         };
         let scanned = scan(store, *id, &file, file.size()?)?;
         commits.extend(scanned.commits);
+        if let Some(hidden) = &scanned.hidden {
+            audit.lose_last(&name, hidden);
+        }
         unreadable = scanned.unreadable.map(|at| (*id, at)).or(unreadable);
         // Only a segment's last commit can be unsynced. After a failed fsync it may read back and
         // yet not count as dirty, so syncing alone would not do.
         if let Some(last) = commits.last().filter(|last| last.place.segment == *id)
-            && last.damaged.is_empty()
+            && !last.may_be_torn
         {
             let bytes = file.read(last.place.offset, last.commit.size())?;
             tolerate(Cause::Full, file.write(last.place.offset, &bytes))?;

@@ -6,6 +6,7 @@ use super::{
     catalog::Extent,
     folder::{Cause, FileError, Handle, SegmentId, tolerate},
     format::{Commit, HEADER_BYTES, Place, read_records},
+    rot,
     store::Store,
 };
 use crate::{
@@ -25,12 +26,16 @@ pub struct Found {
     pub commit: Commit,
     /// Those with a chunk here that is not whole.
     pub damaged: Vec<LedgerId>,
+    /// Some of that damage is more than a flipped bit.
+    pub may_be_torn: bool,
 }
 
 pub struct Scan {
     pub commits: Vec<Found>,
     /// The offset of the last bad sector.
     pub unreadable: Option<u64>,
+    /// The commit after the last one found, if a flipped bit in its table hides it.
+    pub hidden: Option<Commit>,
 }
 
 /// The segment's commits up to `end`. A few bad sectors count as damage. Any other read that fails
@@ -54,9 +59,15 @@ pub fn scan(store: &Store, segment: SegmentId, file: &Handle, end: u64) -> Resul
         next.offset += found.as_ref().map_or(BLOCK, |found| found.commit.size()) as u64;
         commits.extend(found);
     }
+    let end_of = |last: &Found| last.place.offset + last.commit.size() as u64;
+    next.offset = commits.last().map_or(0, end_of);
+    let hidden = rot::flipped_table(next, |length| {
+        window.bytes(next.offset, length).map(<[u8]>::to_vec)
+    })?;
     let unreadable = window.bad_blocks.pop_last();
     Ok(Scan {
         commits,
+        hidden,
         unreadable,
     })
 }
@@ -117,10 +128,12 @@ impl Window<'_> {
         let Some(commit) = Commit::decode(place, self.bytes(place.offset, table)?) else {
             return Ok(None);
         };
-        let mut damaged = Vec::new();
+        let (mut damaged, mut may_be_torn) = (Vec::new(), false);
         for row in &commit.rows {
             let bytes = self.bytes(row.chunk.offset, row.chunk.length as usize)?;
-            if !read_records(place.salt.seed(row.ledger), &row.chunk, bytes, |_, _| {}) {
+            let seed = place.salt.seed(row.ledger);
+            if !read_records(seed, &row.chunk, bytes, |_, _| {}) {
+                may_be_torn = may_be_torn || !rot::has_flipped_bit(seed, &row.chunk, bytes);
                 damaged.push(row.ledger);
             }
         }
@@ -129,6 +142,7 @@ impl Window<'_> {
             place,
             commit,
             damaged,
+            may_be_torn,
         }))
     }
 }
@@ -181,6 +195,14 @@ impl<'a> Audit<'a> {
             let problem = format!("the commit at byte {offset} has damaged entries of {whose}");
             self.report(name, &problem);
         }
+    }
+
+    /// Notes that a last commit, of which only the ledgers are known, is lost.
+    pub fn lose_last(&mut self, name: &str, commit: &Commit) {
+        let ledgers = commit.successor().previous;
+        self.doubted.extend(ledgers.iter().map(|id| id.0..=id.0));
+        let whose = name_some(&ledgers);
+        self.report(name, &format!("its last commit is lost; in limbo: {whose}"));
     }
 
     /// Notes a loss of unknown extent.

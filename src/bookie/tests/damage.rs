@@ -90,6 +90,26 @@ fn a_bad_last_commit_is_damage_after_a_shutdown_or_a_quiet_second() {
 }
 
 #[test]
+fn no_flipped_bit_in_the_last_commit_passes_for_a_torn_write() {
+    // The header, a row, the ledger before, and two records.
+    for byte in 0..48 + 48 + 8 + 2 * (16 + 20) {
+        let mut rig = Rig::new();
+        rig.add(2, [0], 20).unwrap();
+        rig.add(1, 0..2, 20).unwrap();
+        let (path, offset) = rig.locate(1, 0);
+        rig.disk.flip_bit(&path, offset / 4096 * 4096 + byte);
+        for _ in ["replayed", "sealed"] {
+            rig.lose_power();
+            let answers = [0, 1].map(|entry| rig.read(1, entry, entry));
+            assert!(answers.iter().any(Result::is_err), "byte {byte}");
+            assert!(!answers.contains(&Err(BookieError::Absent)), "byte {byte}");
+            assert!(!in_limbo(&rig, 2));
+            rig.settle();
+        }
+    }
+}
+
+#[test]
 fn a_lost_commit_puts_only_its_own_ledgers_in_limbo() {
     for next_segment in [false, true] {
         let mut rig = Rig::new();
