@@ -112,6 +112,18 @@ impl LogStore {
         }
     }
 
+    /// Fails if it is not. False if the metadata store does not answer in time.
+    pub fn is_still_owned(
+        &self,
+        topic: &TopicName,
+    ) -> impl Future<Output = Result<bool, LogError>> + use<> {
+        let mut clearance = Clearance::ask(self, topic);
+        std::future::poll_fn(move |cx| match clearance.poll(cx) {
+            Ok(Answer::Awaited) => Poll::Pending,
+            answer => Poll::Ready(answer.map(|it| it == Answer::Given)),
+        })
+    }
+
     /// Fails if the topic has been loaded again or deleted. A node's version cannot show all of
     /// that, since one that is made anew counts from 0 again.
     pub(super) async fn check_tenure(&self, topic: &TopicName) -> Result<(), MetadataError> {

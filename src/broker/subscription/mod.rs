@@ -239,6 +239,12 @@ impl Subscription {
         self.waiters.push_back((point, Waiter::Reply(reply)));
     }
 
+    /// As `reply_when_durable`, after a write that is made even if nothing has changed.
+    pub fn reply_when_rewritten(&mut self, reply: Reply<()>) {
+        self.cursor.acks.count_as_changed();
+        self.reply_when_durable(reply);
+    }
+
     /// Whether it exists durably, as of its last seek.
     pub fn is_settled(&self) -> bool {
         self.cursor.has_reached(self.settled_at)
@@ -288,6 +294,10 @@ impl Subscription {
         self.history.observe(self.mark(), self.expired, now);
         while let Poll::Ready(outcome) = self.cursor.poll_write(cx, now.instant) {
             match outcome {
+                Err(error) if error.is_fenced() => {
+                    self.serve_waiters(Some(&BrokerError::unloading()), now);
+                    return Err(error);
+                }
                 Err(error) if error.needs_reload() => return Err(error),
                 Err(error) => {
                     tracing::warn!("cannot store acknowledgements: {error}");

@@ -68,6 +68,7 @@ impl Topic {
             spec,
             link,
             counted: false,
+            is_owned: None,
             wanted: Arc::downgrade(&wanted),
             probed: false,
             reply,

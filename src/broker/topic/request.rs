@@ -126,6 +126,8 @@ pub(super) struct AttachConsumer {
     pub counted: bool,
     /// The consumers in its way have been probed.
     pub probed: bool,
+    /// Whether the metadata store has confirmed in time that the topic is still this broker's.
+    pub is_owned: Option<bool>,
     pub reply: Reply<()>,
 }
 

@@ -143,7 +143,17 @@ impl TopicTask {
                 Err(error) => attach.reply.send(Err(error.into())),
             });
         }
+        if attach.is_owned.is_none()
+            && self.context.logs.is_clustered()
+            && attach.subscription.durable
+            && self.subscriptions.contains_key(&name)
+        {
+            return self.attach_if_owned(attach);
+        }
         let refusal = match self.join(&attach, now) {
+            Ok(subscription) if attach.is_owned == Some(false) => {
+                return subscription.reply_when_rewritten(attach.reply);
+            }
             Ok(subscription) => return subscription.reply_when_settled(attach.reply),
             Err(refusal) => refusal,
         };
@@ -168,6 +178,19 @@ impl TopicTask {
                 task.handle_consumer(dead, ConsumerRequest::Detach(Reply::none()), now);
             }
             task.handle(Request::AttachConsumer(attach), now);
+        });
+    }
+
+    /// A former owner's cursor lacks what has been acknowledged since. While the metadata store is
+    /// away, a write to the cursor tells instead, since the next owner fences its ledger.
+    fn attach_if_owned(&mut self, mut attach: Box<AttachConsumer>) {
+        let check = self.context.logs.is_still_owned(&self.name);
+        self.after(check, |task, outcome, now| match outcome {
+            Ok(is_owned) => {
+                attach.is_owned = Some(is_owned);
+                task.handle(Request::AttachConsumer(attach), now);
+            }
+            Err(error) => task.phase = Phase::Broken(error),
         });
     }
 

@@ -307,6 +307,10 @@ impl AckSet {
         }
     }
 
+    pub fn count_as_changed(&mut self) {
+        self.changes.get_or_insert_default();
+    }
+
     pub(super) fn forget_changes(&mut self) {
         self.changes = None;
     }

@@ -153,6 +153,24 @@ async fn a_former_owner_confirms_no_ack_and_deletes_no_ledger() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_consumer_is_attached_by_the_owner_alone_even_in_an_outage() {
+    for is_cut in [false, true] {
+        let cluster = FakeCluster::new(2);
+        let (mut former, line) = owner(&cluster).await;
+        let consumer = former.shared().await;
+        former.receipts_after(2).await;
+        let got = consumer.receive().await;
+        assert_eq!(consumer.ack_with_receipt(&got[1]).await, Some(Ok(())));
+        line.cut(is_cut);
+        let _attached = former.shared().await;
+        let _next = owner(&cluster).await;
+        let late = former.subscribe(SubscriptionType::Shared, 100).await;
+        assert!(matches!(late, Err(BrokerError::Unavailable(_))));
+        former.topic.closed().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_former_owner_neither_trims_nor_changes_subscriptions() {
     let subscription = |name| SubscriptionName::parse(name).unwrap();
     for step in 0..3 {
