@@ -84,8 +84,9 @@ pub async fn run(
             }
         } else {
             // Its own reads meet the damage again, so that is no reason to hurry. Another bookie is.
-            let _ = tokio::time::timeout(backoff(&config, failures), bookies.changed()).await;
-            failures += 1;
+            let waited = tokio::time::timeout(backoff(&config, failures), bookies.changed()).await;
+            // One that has just come may take a moment to be reached, so the pauses start over.
+            failures = if waited.is_ok() { 0 } else { failures + 1 };
         }
     }
 }

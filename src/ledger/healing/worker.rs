@@ -56,8 +56,10 @@ pub async fn run(config: Arc<Config>, mender: Arc<Mender>, store: Arc<dyn Shared
         tokio::select! {
             _ = marks.next() => {}
             () = sleep_until(next) => {}
-            // A spare may have come.
-            _ = bookies.changed() => worker.tries.values_mut().for_each(|it| it.next = it.first),
+            // A spare may have come, and may take a moment to be reached.
+            _ = bookies.changed() => for tries in worker.tries.values_mut() {
+                (tries.next, tries.failures) = (tries.first, 0);
+            },
         }
         sleep(ROUND_PAUSE).await;
     }
