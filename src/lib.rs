@@ -8,6 +8,7 @@ mod cli;
 mod client;
 mod clock;
 mod cluster;
+mod cold;
 mod config;
 mod disk;
 #[cfg(test)]
@@ -23,6 +24,8 @@ mod protocol;
 mod service;
 #[cfg(test)]
 mod simulation;
+#[cfg(feature = "sql")]
+mod sql;
 mod tls;
 
 pub use cli::run;

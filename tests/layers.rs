@@ -7,10 +7,11 @@ const LAYERS: &[&[&str]] = &[
     &[
         "client", "clock", "config", "disk", "fixtures", "host", "names", "protocol", "tls",
     ],
-    &["bookie", "metadata"],
+    &["bookie", "cold", "metadata"],
     &["ledger"],
     &["managed_ledger"],
     &["auth", "broker", "cluster", "policy"],
+    &["console", "functions", "sql", "websocket"],
     &["admin", "service"],
     &["cli", "node"],
     &["simulation"],

@@ -12,7 +12,7 @@ use axum::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    ROUTES, browser,
+    Doors, ROUTES, browser,
     error::Refusal,
     legacy::{self, Legacy},
     limits::Limits,
@@ -29,6 +29,7 @@ pub struct Guard {
     pub broker: Broker,
     pub authenticator: Arc<Authenticator>,
     pub limits: Limits,
+    pub doors: Arc<Doors>,
 }
 
 impl Guard {
@@ -86,10 +87,12 @@ impl Guard {
             parts.extensions.insert(self.limits.body.for_peers());
             return Ok(handle(Request::from_parts(parts, body), broker.clone()).await);
         }
-        let may_change = !parts.method.is_safe() && need != Need::Produce;
+        let may_change =
+            !parts.method.is_safe() && ![Need::Produce, Need::EachTopic].contains(&need);
         let _turn = self.limits.admit(body.size_hint().lower()).await?;
         parts.extensions.insert(caller);
         parts.extensions.insert(origin);
+        parts.extensions.insert(self.doors.clone());
         parts.extensions.insert(self.limits.body);
         let response = handle(Request::from_parts(parts, body), broker.clone()).await;
         // So that a change holds on every broker once its caller hears of it.

@@ -25,6 +25,12 @@ use crate::{
     broker::Broker,
 };
 
+/// The other doors that the web ports lead to.
+struct Doors {
+    #[cfg(feature = "sql")]
+    sql: crate::sql::Engine,
+}
+
 /// Serves until `stop` resolves, then gives the requests under way a few seconds to finish.
 pub async fn serve(
     entrances: Entrances,
@@ -34,6 +40,10 @@ pub async fn serve(
 ) {
     let guard = guard::Guard {
         limits: limits::Limits::new(&broker.config()),
+        doors: Arc::new(Doors {
+            #[cfg(feature = "sql")]
+            sql: Default::default(),
+        }),
         broker,
         authenticator,
     };

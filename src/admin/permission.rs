@@ -1,6 +1,7 @@
 //! What a route may ask of its caller, and the check of it.
 
 use axum::{extract::FromRequestParts, http::request::Parts};
+use serde_json::Value;
 
 use super::{
     error::Refusal,
@@ -10,6 +11,7 @@ use crate::{
     auth::Caller,
     broker::{Access, Broker, BrokerError},
     names::{TopicName, TxnId},
+    policy::reserved_field,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Need {
     /// Through the subscription that the route names.
     Consume,
     Inspect,
+    /// `consume` on each topic that the body names. Only the handler can check that, and it has to.
+    EachTopic,
     ListTopics,
     /// `consume`, granted on the whole namespace.
     ConsumeNamespace,
@@ -47,7 +51,9 @@ pub async fn check(
     }
     let (tenant, namespace, topic, subscription);
     let access = match need {
-        Need::Nothing | Need::Scrape | Need::AnyRole | Need::NamedTenantAdmin => return Ok(()),
+        Need::Nothing | Need::Scrape | Need::AnyRole | Need::EachTopic | Need::NamedTenantAdmin => {
+            return Ok(());
+        }
         Need::SuperUser => Access::ManageBroker,
         Need::TransactionOwner => {
             let id = extract::<Segments>(parts).await?.transaction().ok();
@@ -88,6 +94,16 @@ pub async fn check(
         }
     };
     Ok(broker.authorize(caller, access).await?)
+}
+
+/// For a body that may hold an offload policy.
+pub fn check_reach(broker: &Broker, caller: &Caller, sent: Option<&Value>) -> Result<(), Refusal> {
+    match sent.and_then(reserved_field) {
+        Some(field) if !broker.is_unrestricted(caller) => {
+            Err(BrokerError::Forbidden(format!("only a super user may set {field}")).into())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Pulsar shows transactions to anyone, and the Go client's tests ask without credentials. So the

@@ -35,6 +35,7 @@ fn describe(need: Need) -> &'static str {
         Need::Produce => "produce",
         Need::Consume => "use the subscription",
         Need::Inspect => "consume",
+        Need::EachTopic => "consume each topic in the body",
         Need::ListTopics => "list topics",
         Need::ConsumeNamespace => "consume the namespace",
         Need::TenantAdmin => "tenant admin",

@@ -21,6 +21,11 @@ use super::{
 };
 use crate::names::LedgerId;
 
+/// After a commit with so many small adds, the next one waits until this long after its start. Each
+/// commit costs the same calls to the kernel, and wakes the same threads, however little it holds.
+const CROWD: usize = 8;
+const CROWD_BYTES_EACH: usize = 4096;
+const CROWD_INTERVAL: Duration = Duration::from_millis(2);
 const CENSUS_BATCH: usize = 1000;
 /// The pause between censuses while the disk is short of space.
 const URGENT_CENSUS_PAUSE: Duration = Duration::from_secs(10);
@@ -59,6 +64,7 @@ impl Crew {
             shift: shift(),
             batch: Vec::new(),
             replies: Vec::new(),
+            next_at: None,
         };
         let mut caretaker = Caretaker {
             shift: shift(),
@@ -171,12 +177,17 @@ struct Committer {
     shift: Shift,
     batch: Vec<Operation>,
     replies: Vec<Reply>,
+    /// The earliest start of the next commit.
+    next_at: Option<Instant>,
 }
 
 impl Committer {
     /// Until the queue is closed and empty.
     fn drain(&mut self) {
         while self.shift.queue.wait() {
+            if let Some(at) = self.next_at.take() {
+                thread::sleep(at.saturating_duration_since(Instant::now()));
+            }
             self.step();
         }
     }
@@ -205,6 +216,9 @@ impl Committer {
             meters.queue_waits.record(success, start - asked, entries);
             meters.adds.record(success, end - asked, entries);
         }
+        let bytes: usize = batch.iter().map(Operation::size).sum();
+        let is_crowded = batch.len() >= CROWD && bytes <= batch.len() * CROWD_BYTES_EACH;
+        self.next_at = is_crowded.then(|| start + CROWD_INTERVAL);
         batch.clear();
         true
     }

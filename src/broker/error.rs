@@ -125,7 +125,9 @@ impl From<LogError> for BrokerError {
             LogError::Missing(_) => Self::NotFound(error.to_string()),
             LogError::Metadata(error) => Self::Metadata(error),
             LogError::Ledger(LedgerError::NotEnoughBookies { full: true, .. }) => Self::DiskFull,
-            LogError::Ledger(_) | LogError::Damaged { .. } => Self::Storage(error.to_string()),
+            LogError::Ledger(_) | LogError::Damaged { .. } | LogError::Cold(_) => {
+                Self::Storage(error.to_string())
+            }
         }
     }
 }

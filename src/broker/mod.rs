@@ -11,6 +11,7 @@ pub mod bundles;
 mod catalog;
 mod cluster_locks;
 pub mod clusters;
+mod cold;
 mod compaction;
 pub mod cursors;
 mod error;
@@ -150,6 +151,8 @@ impl Broker {
         clock: Arc<dyn Clock>,
         ports: Ports,
     ) -> Result<Self, BrokerError> {
+        crate::policy::check_offload_settings(&config)
+            .map_err(|it| BrokerError::Invalid(format!("managedLedgerOffloadDriver: {it}")))?;
         let member = address::advertised(&config, ports);
         let catalog = Catalog::new(metadata);
         let prepared = bootstrap::prepare(

@@ -175,6 +175,8 @@ pub struct TopicStats {
     pub publish_throttles: u64,
     /// Of one copy.
     pub storage_bytes: u64,
+    #[serde(default)]
+    pub offload: OffloadStats,
     /// The write quorum of new ledgers.
     pub copies: u64,
     /// Stored bytes from the slowest durable subscription on. Estimated within a ledger.
@@ -311,4 +313,13 @@ pub struct ConsumerStats {
     pub last_delivered_ms: u64,
     /// The slots that it owns, on Key_Shared.
     pub hash_ranges: Vec<RangeInclusive<u16>>,
+}
+
+/// Times are 0 if there has been none.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct OffloadStats {
+    pub bytes: u64,
+    pub last_ledger: i64,
+    pub succeeded_ms: u64,
+    pub failed_ms: u64,
 }

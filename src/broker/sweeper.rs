@@ -29,6 +29,7 @@ impl Broker {
         tokio::join!(
             self.delete_orphans(earlier),
             self.delete_orphans_as_leader(),
+            self.delete_unnamed_objects(),
             self.finish_intents(),
             self.announce_space(),
             self.trim_when_tight(),
@@ -109,7 +110,7 @@ impl Broker {
     }
 
     /// What cannot be listed is reported and left out.
-    pub(super) async fn all_namespaces(&self) -> Vec<NamespaceName> {
+    pub async fn all_namespaces(&self) -> Vec<NamespaceName> {
         let warn = |error: &BrokerError| tracing::warn!("cannot list namespaces: {error}");
         let mut all = Vec::new();
         for tenant in self.tenants().await.inspect_err(warn).unwrap_or_default() {

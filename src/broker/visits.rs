@@ -39,7 +39,7 @@ enum Finding {
     Nothing,
     /// It has just been inactive for long enough.
     Ripe,
-    /// It is not loaded, and is over its compaction threshold or behind with replication.
+    /// It is not loaded, and is behind with compaction, replication or offloading.
     LongWork,
     /// It is loaded, and would be deleted if it were not in use.
     Active,
@@ -97,6 +97,7 @@ fn has_timers(policy: &TopicPolicy) -> bool {
         || !policy.placement.remotes.is_empty()
         || policy.subscription_expiry.is_some()
         || policy.compaction_threshold.is_some()
+        || policy.tiering.target.is_some()
         || actions.contains(&Some(QuotaAction::Evict))
         || limits.time.is_some_and(|time| !time.is_zero())
         || limits.bytes.is_some_and(|bytes| bytes > 0)
@@ -296,7 +297,7 @@ impl Broker {
             return Ok(Finding::Nothing);
         }
         let (upkeep, compacting) = self.inspect(log, policy, grace_ends <= now).await?;
-        if compacting || upkeep.owes_replication {
+        if compacting || upkeep.owes_replication || upkeep.owes_offload {
             return Ok(Finding::LongWork);
         }
         let end = Now::read(&**self.clock());

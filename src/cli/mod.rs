@@ -7,6 +7,7 @@ mod metadata;
 mod perf;
 mod serve;
 mod signals;
+mod sql;
 mod tokens;
 
 use std::{
@@ -49,6 +50,8 @@ enum Command {
     /// Put load on any Pulsar broker, and measure rates and latency.
     #[command(subcommand)]
     Perf(perf::Mode),
+    /// Query topics with SQL.
+    Sql(sql::Options),
     /// Check settings, and print those that would be in force.
     Config(config::Options),
     /// Make keys and tokens, and check tokens.
@@ -66,6 +69,7 @@ pub fn run() -> ExitCode {
         Some(Command::Bookies(command)) => bookies::run(command),
         Some(Command::Metadata(command)) => metadata::run(command),
         Some(Command::Perf(mode)) => perf::run(mode),
+        Some(Command::Sql(options)) => sql::run(&options),
         Some(Command::Config(options)) => config::run(options),
         Some(Command::Tokens(options)) => tokens::run(options),
     };

@@ -59,11 +59,6 @@ pub const OVERRIDDEN: &[(&str, &str, &str)] = &[
         "false",
         "a topic can always have policies of its own",
     ),
-    (
-        "webSocketServiceEnabled",
-        "true",
-        "Geminga has no WebSocket API",
-    ),
 ];
 const FSYNCED: &str = "every write is fsynced before its receipt";
 const BOUNDED: &str = "memory is always bounded, so the default holds";
@@ -129,8 +124,7 @@ unsupported! {
         "metadataSyncEventTopic" "configurationMetadataSyncEventTopic";
     "bookie folders other than journalDirectories", Off::Empty =>
         "journalDirectory" "ledgerDirectories" "indexDirectories";
-    "tiered storage", Off::Empty => "managedLedgerOffloadDriver";
-    "Pulsar Functions", FALSE => "functionsWorkerEnabled";
+    "assuming another AWS role for tiered storage", Off::Empty => "s3ManagedLedgerOffloadRole";
     "package management", FALSE => "enablePackagesManagement";
     "Java plug-ins", Off::Empty =>
         "brokerInterceptors" "entryFilterNames" "messagingProtocols" "additionalServlets"

@@ -146,6 +146,12 @@ macro_rules! choice {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $name { $($variant),* }
 
+        impl From<$name> for &'static str {
+            fn from(choice: $name) -> Self {
+                match choice { $($name::$variant => $text),* }
+            }
+        }
+
         impl Value for $name {
             fn parse(text: &str) -> Result<Self, String> {
                 $(if text.eq_ignore_ascii_case($text) { return Ok(Self::$variant); })*
@@ -157,5 +163,10 @@ macro_rules! choice {
 
 choice!(TopicType { NonPartitioned = "non-partitioned", Partitioned = "partitioned" });
 choice!(StartAt { Latest = "latest", Earliest = "earliest" });
+choice!(ReadPriority { Cold = "tiered-storage-first", Bookies = "bookkeeper-first" });
+choice!(OffloadDriver {
+    Aws = "aws-s3", S3 = "S3", Aliyun = "aliyun-oss", Google = "google-cloud-storage", Azure = "azureblob",
+    Folder = "filesystem"
+});
 choice!(Digest { Crc32 = "CRC32", Mac = "MAC", Crc32c = "CRC32C", Dummy = "DUMMY" });
 choice!(TlsFactory { Usual = "org.apache.bookkeeper.tls.TLSContextFactory" });

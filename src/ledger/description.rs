@@ -35,6 +35,11 @@ impl Description {
         }
     }
 
+    /// As an index in tiered storage holds it.
+    pub fn encode(&self) -> Vec<u8> {
+        prost::Message::encode_to_vec(&self.stored.metadata.message())
+    }
+
     pub fn created_ms(&self) -> Option<u64> {
         self.stored.metadata.created_ms?.try_into().ok()
     }

@@ -62,6 +62,11 @@ impl LedgerMetadata {
     }
 
     pub fn encode(&self) -> Bytes {
+        let body = self.message().encode_length_delimited_to_vec();
+        [VERSION_LINE, &body].concat().into()
+    }
+
+    pub fn message(&self) -> LedgerMetadataFormat {
         let (state, extent) = match self.state {
             State::Open => (format::State::Open, None),
             State::InRecovery => (format::State::InRecovery, None),
@@ -81,7 +86,7 @@ impl LedgerMetadata {
             key: Some(key.clone()),
             value: Some(value.clone()),
         });
-        let message = LedgerMetadataFormat {
+        LedgerMetadataFormat {
             quorum_size: self.quorum.write as i32,
             ensemble_size: self.quorum.ensemble as i32,
             length: extent.map_or(0, |extent| extent.bytes as i64),
@@ -94,9 +99,7 @@ impl LedgerMetadata {
             ctime: self.created_ms,
             custom_metadata: labels.collect(),
             c_token: self.creator_token,
-        };
-        let body = message.encode_length_delimited_to_vec();
-        [VERSION_LINE, &body].concat().into()
+        }
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {

@@ -110,6 +110,11 @@ impl Cache {
         found.map_or(&[], |index| &run.entries[index..])
     }
 
+    /// The bytes that it can count on keeping, with a margin for their overhead.
+    pub fn share(&self) -> usize {
+        self.budget.limit / 5 * 2 / self.budget.holders.load(Relaxed).max(1)
+    }
+
     pub fn next_run_start(&self, after: Position) -> Option<Position> {
         self.runs.range(after.next()..).next().map(|(&at, _)| at)
     }

@@ -6,6 +6,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     EntrySet, View,
+    offload::ColdCopy,
     proto::{LedgerInfo, Property},
 };
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
 /// Entry ids stay below this, because the Kafka wrapper packs them into 28 bits of an offset.
 pub(super) const MAX_ENTRIES_PER_LEDGER: i64 = 1 << 28;
 const PUBLISH_TIMES_KEY: &str = "geminga.publishTimes.v1";
+const DISORDER_KEY: &str = "geminga.disorder.v1";
 
 #[derive(Clone)]
 pub(super) struct Ledger {
@@ -25,6 +27,9 @@ pub(super) struct Ledger {
     pub closed_ms: Option<u64>,
     /// Covers every entry. Unknown for a ledger that was recovered after a crash.
     pub publish_times: Option<RangeInclusive<u64>>,
+    /// The most by which a publish time lies behind one before it.
+    pub disorder_ms: Option<u64>,
+    pub copy: Option<Arc<ColdCopy>>,
     /// Opened by the first read, or in a cluster ahead of it.
     pub reader: Arc<OnceCell<LedgerReader>>,
 }
@@ -37,17 +42,22 @@ impl Ledger {
             bytes: 0,
             closed_ms: None,
             publish_times: None,
+            disorder_ms: None,
+            copy: None,
             reader: Arc::new(OnceCell::new_with(reader)),
         }
     }
 
     /// `None` if the counts are impossible.
     pub fn from_info(info: &LedgerInfo) -> Option<Self> {
-        let publish_times = info
-            .properties
-            .iter()
-            .find(|property| property.key == PUBLISH_TIMES_KEY)
-            .and_then(|property| property.value.split_once('-'))
+        let property = |key| Some(&info.properties.iter().find(|it| it.key == key)?.value);
+        let id = LedgerId(info.ledger_id);
+        let copy = match &info.offload {
+            Some(offload) => Some(Arc::new(ColdCopy::from_info(id, offload)?)),
+            None => None,
+        };
+        let publish_times = property(PUBLISH_TIMES_KEY)
+            .and_then(|value| value.split_once('-'))
             .and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
         let sound = info.ledger_id >= 0 && (0..=MAX_ENTRIES_PER_LEDGER).contains(&info.entries());
         sound.then_some(Self {
@@ -55,26 +65,55 @@ impl Ledger {
             bytes: u64::try_from(info.size()).ok()?,
             closed_ms: u64::try_from(info.timestamp()).ok().filter(|&ms| ms > 0),
             publish_times,
-            ..Self::open(LedgerId(info.ledger_id), None)
+            disorder_ms: property(DISORDER_KEY).and_then(|it| it.parse().ok()),
+            copy,
+            ..Self::open(id, None)
         })
     }
 
+    /// An open ledger's counts are left out.
     pub fn info(&self) -> LedgerInfo {
-        let mut info = LedgerInfo {
-            ledger_id: self.id.0,
-            timestamp: Some(0),
-            ..LedgerInfo::default()
-        };
-        if let Some(closed_ms) = self.closed_ms {
-            info.entries = Some(self.entries);
-            info.size = Some(self.bytes.cast_signed());
-            info.timestamp = Some(closed_ms.max(1).cast_signed());
-            info.properties = Vec::from_iter(self.publish_times.iter().map(|times| Property {
-                key: PUBLISH_TIMES_KEY.to_owned(),
-                value: format!("{}-{}", times.start(), times.end()),
-            }));
+        match self.closed_ms {
+            Some(_) => self.full_info(),
+            None => LedgerInfo {
+                ledger_id: self.id.0,
+                timestamp: Some(0),
+                ..LedgerInfo::default()
+            },
         }
-        info
+    }
+
+    pub fn full_info(&self) -> LedgerInfo {
+        let times = (self.publish_times.as_ref()).map(|it| format!("{}-{}", it.start(), it.end()));
+        let facts = [
+            (PUBLISH_TIMES_KEY, times),
+            (DISORDER_KEY, self.disorder_ms.map(|it| it.to_string())),
+        ];
+        let known = |(key, value): (&str, Option<String>)| {
+            Some(Property {
+                key: key.into(),
+                value: value?,
+            })
+        };
+        LedgerInfo {
+            ledger_id: self.id.0,
+            entries: Some(self.entries),
+            size: Some(self.bytes.cast_signed()),
+            timestamp: Some(self.closed_ms.map_or(0, |ms| ms.max(1).cast_signed())),
+            offload: self.copy.as_ref().map(|it| it.info()),
+            properties: facts.into_iter().filter_map(known).collect(),
+        }
+    }
+
+    /// Its copy in tiered storage, if that is complete.
+    pub fn cold(&self) -> Option<&ColdCopy> {
+        self.copy
+            .as_deref()
+            .filter(|it| it.completed_ms().is_some())
+    }
+
+    pub fn is_on_bookies(&self) -> bool {
+        !self.copy.as_ref().is_some_and(|it| it.is_alone())
     }
 
     pub async fn opened(&self, client: &LedgerClient) -> Result<&LedgerReader, LedgerError> {
@@ -208,6 +247,11 @@ impl Ledgers {
         self.since(mark.ledger).map(share).sum()
     }
 
+    /// Whether nothing is offloaded. The oldest ledger always goes first.
+    pub fn lacks_copies(&self) -> bool {
+        self.oldest().is_none_or(|it| it.copy.is_none())
+    }
+
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
@@ -228,6 +272,16 @@ impl Ledgers {
 
     pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &Ledger> {
         self.list.iter()
+    }
+
+    /// Not for changing counts, nor is `get_mut`.
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Ledger> {
+        self.list.iter_mut()
+    }
+
+    pub(super) fn get_mut(&mut self, id: LedgerId) -> Option<&mut Ledger> {
+        let at = self.list.binary_search_by_key(&id, |it| it.id).ok()?;
+        self.list.get_mut(at)
     }
 
     pub(super) fn oldest(&self) -> Option<&Ledger> {
@@ -267,9 +321,11 @@ impl Ledgers {
     }
 
     pub(super) fn note_publish_time(&mut self, ms: u64) {
-        let times = &mut self.newest_mut().publish_times;
-        let (first, last) = times.take().map_or((ms, ms), RangeInclusive::into_inner);
-        *times = Some(first.min(ms)..=last.max(ms));
+        let newest = self.newest_mut();
+        let (first, last) =
+            (newest.publish_times.take()).map_or((ms, ms), RangeInclusive::into_inner);
+        newest.publish_times = Some(first.min(ms)..=last.max(ms));
+        newest.disorder_ms = newest.disorder_ms.max(Some(last.saturating_sub(ms)));
     }
 
     /// Closes the open ledger. If it is empty it leaves the list, and its id is returned.

@@ -18,7 +18,7 @@ use super::{
     Ledgers, LogError, LogStore, compacted,
     ledgers::Ledger,
     properties,
-    proto::{ManagedLedgerInfo, Property},
+    proto::{LedgerInfo, ManagedLedgerInfo, Property},
 };
 use crate::{
     ledger::{LedgerError, LedgerWriter},
@@ -42,6 +42,8 @@ pub(super) struct List {
     pub retired: Option<LedgerWriter>,
     /// Ledgers that have left the list in memory only.
     pub unlisted: Vec<LedgerId>,
+    /// A copy in tiered storage has left it too.
+    pub drops_copies: bool,
     /// Counts the changes that someone may wait for, and those of them that are being and are stored.
     pub changes: u64,
     storing_changes: u64,
@@ -58,7 +60,16 @@ pub(super) fn named_ledgers(info: &ManagedLedgerInfo) -> Vec<i64> {
         .iter()
         .find(|it| it.key == compacted::PROPERTY);
     let compacted = property.and_then(|it| compacted::parse_property(&it.value));
-    let listed = info.ledgers.iter().map(|each| each.ledger_id);
+    let is_alone = |it: &LedgerInfo| {
+        it.offload
+            .as_ref()
+            .is_some_and(|it| it.is_gone_from_bookies())
+    };
+    let listed = info
+        .ledgers
+        .iter()
+        .filter(|it| !is_alone(it))
+        .map(|each| each.ledger_id);
     listed.chain(compacted.map(|(id, _)| id.0)).collect()
 }
 
@@ -92,6 +103,7 @@ impl List {
             terminated: None,
             retired: None,
             unlisted: Vec::new(),
+            drops_copies: false,
             changes: 0,
             storing_changes: 0,
             stored_changes: 0,
@@ -119,6 +131,11 @@ impl List {
             ..Self::empty(node.version)
         };
         Ok((list, ledgers))
+    }
+
+    pub fn drop_ledger(&mut self, ledger: &Ledger) {
+        self.unlisted.push(ledger.id);
+        self.drops_copies |= ledger.copy.is_some();
     }
 
     pub fn has_changed(&self) -> bool {
@@ -153,6 +170,7 @@ impl List {
         };
         let (store, topic, version) = (store.clone(), topic.clone(), self.version);
         let (retired, unlisted) = (self.retired.take(), std::mem::take(&mut self.unlisted));
+        let drops_copies = std::mem::take(&mut self.drops_copies);
         self.storing_changes = self.changes;
         self.storing = Some(Box::pin(async move {
             let pending = store.pending();
@@ -175,9 +193,14 @@ impl List {
                 info.ledgers.push(Ledger::open(writer.id(), None).info());
             }
             let (path, data) = (LogStore::log_path(&topic), info.encode_to_vec().into());
-            let version = store.write_node(&path, data, Expect::Version(version));
+            let version = store
+                .write_node(&path, data, Expect::Version(version))
+                .await?;
+            if drops_copies {
+                store.suspect(&topic);
+            }
             Ok(Stored {
-                version: version.await?,
+                version,
                 created,
                 deleting: pending.begin(&topic, super::LedgerOp::DataDelete, unlisted.len()),
                 unlisted,

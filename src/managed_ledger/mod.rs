@@ -13,6 +13,7 @@ mod inspection;
 mod ledgers;
 mod list;
 mod log;
+mod offload;
 mod pending;
 mod properties;
 pub mod proto;
@@ -28,6 +29,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod view;
+mod window;
 
 pub use cache::CacheStats;
 pub use compacted::{Compacted, CompactedWriter};
@@ -35,7 +37,8 @@ pub use cursor::{Ack, AckSet, BatchBits, Claim, Cursor, REPLICATED};
 pub use entry::{Entry, NewEntry};
 pub use entry_set::EntrySet;
 pub use ledgers::Ledgers;
-pub use log::{LedgerSize, LogEvent, LogReport, LogState, ManagedLedger, Pause};
+pub use log::{LedgerSize, LogEvent, LogReport, LogState, ManagedLedger, NextOffload, Pause};
+pub use offload::{Tiering, Transfer};
 pub use pending::{LedgerOp, PendingOps};
 pub use reads::Feed;
 pub use records::{Record, Recorded, Records, SyncPoint};
@@ -43,8 +46,9 @@ pub use retention::{Consumed, RetentionLimits};
 pub use scan::Scan;
 pub use store::{LogStore, ROOT as LOGS};
 pub use view::View;
+pub use window::{Snapshot, Window};
 
-use crate::{ledger::LedgerError, metadata::MetadataError, names::TopicName};
+use crate::{cold::ColdError, ledger::LedgerError, metadata::MetadataError, names::TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
@@ -56,6 +60,8 @@ pub enum LogError {
     Ledger(#[from] LedgerError),
     #[error(transparent)]
     Metadata(#[from] MetadataError),
+    #[error("tiered storage: {0}")]
+    Cold(#[from] ColdError),
 }
 
 impl LogError {

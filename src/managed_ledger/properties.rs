@@ -12,6 +12,8 @@ pub(super) const MODIFIED: &str = "geminga.modified.v1";
 pub(super) const WRITTEN: &str = "geminga.written.v1";
 /// In a cluster, the number that the topic's owner drew on loading it.
 pub(super) const OWNER: &str = "geminga.owner.v1";
+/// Ledgers below this id have been asked to go to tiered storage.
+pub(super) const OFFLOAD_BEFORE: &str = "geminga.offloadBefore.v1";
 const ESCAPE: &str = "geminga.user.";
 
 type Properties = BTreeMap<String, String>;

@@ -3,13 +3,19 @@
 
 use std::{
     collections::BTreeSet,
+    ops::RangeInclusive,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::{sync::OwnedSemaphorePermit, task::JoinHandle, time::Instant};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    task::JoinHandle,
+    time::{Instant, timeout},
+};
 
 use super::{
     Entry, Ledgers, LogError, LogStore, View, cache::Cache, compacted::Compacted, ledgers::Ledger,
@@ -26,6 +32,9 @@ const MAX_READ_ENTRIES: i64 = 8192;
 const LEDGERS_AHEAD: usize = 256;
 /// A failed read is never skipped. It is reported, and tried again this much later.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
+
+/// For tiered storage, while the bookies have the ledger too.
+const COLD_PATIENCE: Duration = Duration::from_secs(3);
 
 /// An entry that a dispatcher missed, and how many messages it could have sent.
 type Miss = (Position, i64);
@@ -59,6 +68,11 @@ impl<'a> Feed<'a> {
     #[inline]
     pub fn view(&self) -> View<'a> {
         self.view
+    }
+
+    /// How many entries are at hand after the last one given.
+    pub fn ready(&self) -> usize {
+        self.run.len()
     }
 
     /// The entry at a position that exists, if it is in memory. If not, about `appetite` messages are
@@ -116,7 +130,11 @@ impl Shelf {
             return;
         }
         let ahead = ledgers.since(from.ledger).take(LEDGERS_AHEAD);
-        let unopened = Vec::from_iter(ahead.filter(|it| !it.reader.initialized()).cloned());
+        let unopened = Vec::from_iter(
+            ahead
+                .filter(|it| it.is_on_bookies() && !it.reader.initialized())
+                .cloned(),
+        );
         let client = store.ledgers().clone();
         self.opening = (!unopened.is_empty()).then(|| {
             tokio::spawn(async move {
@@ -149,8 +167,11 @@ impl Shelf {
                     let Some(ledger) = ledgers.get(first.ledger).cloned() else {
                         continue;
                     };
+                    // What the cache has no room for would be evicted, and read again.
+                    let fitting =
+                        (self.cache.share() / typical(ledger.bytes, ledger.entries)) as i64;
                     let last = ledger
-                        .position(first.entry.0 + count - 1)
+                        .position(first.entry.0 + count.min(fitting.max(MIN_READ_ENTRIES)) - 1)
                         .min(ledger.last());
                     let cached = self.cache.next_run_start(first);
                     let last = cached.map_or(last, |it| last.min(it.previous()));
@@ -166,7 +187,7 @@ impl Shelf {
                     (compacted.bytes, compacted.entries, read.boxed())
                 }
             };
-            let typical_entry = (bytes / entries.max(1).cast_unsigned()) as usize;
+            let typical_entry = typical(bytes, entries);
             self.under_way.insert(first);
             self.reads
                 .push(fetch(store.clone(), first, live, typical_entry, read).boxed());
@@ -193,6 +214,10 @@ impl Shelf {
     }
 }
 
+fn typical(bytes: u64, entries: i64) -> usize {
+    (bytes / entries.max(1).cast_unsigned()).max(1) as usize
+}
+
 async fn fetch(
     store: LogStore,
     first: Position,
@@ -201,8 +226,11 @@ async fn fetch(
     read: BoxFuture<'static, Result<Vec<Entry>, LogError>>,
 ) -> Fetched {
     let fetched = async {
-        // Opening waits for metadata, which must not keep other topics from reading.
+        // Neither metadata nor tiered storage may keep other topics from reading.
         if let Some(ledger) = ledger {
+            if ledger.cold().is_some() {
+                return Ok((read.await?, store.reserve_read(typical_entry).await));
+            }
             ledger.opened(store.ledgers()).await?;
         }
         let permit = store.reserve_read(typical_entry).await;
@@ -225,8 +253,62 @@ pub(super) async fn read_range(
     first: EntryId,
     last: EntryId,
 ) -> Result<Vec<Entry>, LogError> {
-    let reader = ledger.opened(store.ledgers()).await?;
-    let payloads = reader.read(first, last, READ_BYTES).await?;
+    read_towards(store, ledger, first..=last, ledger.last().entry).await
+}
+
+/// From whichever tier has them. Nothing beyond `until` is read ahead from tiered storage.
+pub(super) async fn read_stored(
+    store: &LogStore,
+    ledger: &Ledger,
+    entries: RangeInclusive<EntryId>,
+    until: EntryId,
+) -> Result<Vec<Bytes>, LogError> {
+    let (first, last) = entries.into_inner();
+    let hot = async || {
+        let reader = ledger.opened(store.ledgers()).await?;
+        Ok::<_, LogError>(reader.read(first, last, READ_BYTES).await?)
+    };
+    let Some(copy) = ledger.cold() else {
+        return hot().await;
+    };
+    let bucket = store.bucket_of(copy).await;
+    let cold = async || {
+        let source = (&bucket.clone()?, copy.id);
+        Ok::<_, LogError>(
+            store
+                .cold()
+                .read(source, first.0..=last.0, READ_BYTES, until.0)
+                .await?,
+        )
+    };
+    if copy.is_alone() {
+        return Box::pin(cold()).await;
+    }
+    let prefers_cold = store.tiering().is_none_or(|(_, it)| it.prefers_cold);
+    if let Some(bucket) = bucket
+        .as_ref()
+        .ok()
+        .filter(|it| prefers_cold && !it.is_suspect())
+    {
+        match timeout(COLD_PATIENCE, Box::pin(cold())).await {
+            Ok(Ok(found)) => return Ok(found),
+            _ => bucket.note_failure(),
+        }
+    }
+    match hot().await {
+        Err(error) => Box::pin(cold()).await.map_err(|_| error),
+        found => found,
+    }
+}
+
+pub(super) async fn read_towards(
+    store: &LogStore,
+    ledger: &Ledger,
+    entries: RangeInclusive<EntryId>,
+    until: EntryId,
+) -> Result<Vec<Entry>, LogError> {
+    let first = *entries.start();
+    let payloads = read_stored(store, ledger, entries, until).await?;
     let mut entries = Vec::with_capacity(payloads.len());
     for (id, stored) in (first.0..).zip(payloads) {
         match Entry::parse(ledger.position(id), stored) {

@@ -94,7 +94,7 @@ impl Retention {
         consumed: Consumed,
         hurry: bool,
         now: Now,
-    ) -> (Vec<LedgerId>, bool) {
+    ) -> (Vec<Ledger>, bool) {
         let grace_ends = self.grace_ends.take();
         let hurry = hurry || self.space_is_tight || grace_ends.is_some_and(|at| at <= now.instant);
         self.expires_ms = None;
@@ -120,7 +120,7 @@ impl Retention {
                 self.grace_ends = Some(grace_ends.unwrap_or(now.instant + self.grace));
                 break;
             }
-            trimmed.extend(ledgers.pop_oldest().map(|ledger| ledger.id));
+            trimmed.extend(ledgers.pop_oldest());
         }
         (trimmed, self.wants_rollover(ledgers, consumed, now))
     }

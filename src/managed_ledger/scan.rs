@@ -1,16 +1,22 @@
 //! Reading a log beside its topic. A scan has a copy of the ledger list, so the topic carries on
 //! meanwhile, and what it confirms later is no part of the scan.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
-use super::{Entry, Ledgers, LogError, LogStore, View, compacted::Compacted, reads::read_range};
-use crate::names::{EntryId, Position};
+use super::{
+    Entry, Ledgers, LogError, LogStore, View,
+    compacted::Compacted,
+    ledgers::Ledger,
+    reads::{read_range, read_towards},
+};
+use crate::names::{EntryId, Position, TopicName};
 
 const ENTRIES_PER_READ: i64 = 8192;
 
 /// Entries of a topic in order. A clone goes on from the same place by itself.
 #[derive(Clone)]
 pub struct Scan {
+    pub(super) topic: TopicName,
     pub(super) store: LogStore,
     pub(super) ledgers: Ledgers,
     pub(super) compacted: Option<Arc<Compacted>>,
@@ -47,9 +53,32 @@ impl Scan {
             (Some(compacted), _) => compacted.read(compacted.number_of(first), count).await,
             (None, Some(ledger)) => {
                 let last = EntryId((first.entry.0 + count).min(ledger.entries) - 1);
-                read_range(&self.store, ledger, first.entry, last).await
+                self.read_from(ledger, first.entry..=last, ledger.last().entry)
+                    .await
             }
             (None, None) => Ok(Vec::new()),
+        }
+    }
+
+    /// The ledger may have left the bookies for tiered storage since the scan began.
+    pub(super) async fn read_from(
+        &self,
+        ledger: &Ledger,
+        entries: RangeInclusive<EntryId>,
+        until: EntryId,
+    ) -> Result<Vec<Entry>, LogError> {
+        let error = match read_towards(&self.store, ledger, entries.clone(), until).await {
+            Err(error) if ledger.cold().is_none() => error,
+            outcome => return outcome,
+        };
+        let stored = self.store.stored(&self.topic).await.ok().flatten();
+        let mut listed = stored.iter().flat_map(|it| &it.info.ledgers);
+        let now = listed
+            .find(|it| it.ledger_id == ledger.id.0)
+            .and_then(Ledger::from_info);
+        match now.filter(|it| it.cold().is_some()) {
+            Some(moved) => Box::pin(read_towards(&self.store, &moved, entries, until)).await,
+            None => Err(error),
         }
     }
 

@@ -13,14 +13,17 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
-    Cursor, LogError, ManagedLedger, Records, RetentionLimits,
+    Cursor, LogError, ManagedLedger, Records, RetentionLimits, Tiering,
     cache::{Cache, CacheBudget},
-    list, properties,
+    list,
+    offload::Suspects,
+    properties,
     proto::{ManagedCursorInfo, ManagedLedgerInfo, Property},
     reads::READ_BYTES,
     tenure::Tenure,
 };
 use crate::{
+    cold::Cold,
     config::{Config, Digest},
     ledger::{Affinity, DigestType, LedgerClient, LedgerError, LedgerSpec, LedgerWriter, Quorum},
     metadata::{Expect, MetadataError, MetadataStore},
@@ -50,14 +53,32 @@ struct Shared {
     cache: Arc<CacheBudget>,
     reads: Arc<Semaphore>,
     pending: super::PendingOps,
+    cold: Cold,
+    suspects: Suspects,
+}
+
+/// What one topic's policies change. Its log, cursors and checkpoint share it.
+struct Choices {
+    /// For new ledgers, as is `affinity`.
+    quorum: Quorum,
+    affinity: Option<Arc<Affinity>>,
+    tiering: Option<(TopicName, Arc<Tiering>)>,
+}
+
+impl Choices {
+    fn of(quorum: Quorum) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            quorum,
+            affinity: None,
+            tiering: None,
+        }))
+    }
 }
 
 #[derive(Clone)]
 pub struct LogStore {
     shared: Arc<Shared>,
-    /// For new ledgers. A topic's log, cursors and checkpoint share one.
-    quorum: Arc<Mutex<Quorum>>,
-    affinity: Arc<Mutex<Option<Arc<Affinity>>>>,
+    choices: Arc<Mutex<Choices>>,
     /// Only in a cluster.
     pub(super) tenure: Option<Arc<Tenure>>,
 }
@@ -81,6 +102,8 @@ impl LogStore {
         let reads =
             Semaphore::new(config.ledgers.managed_ledger_max_reads_in_flight_size_in_mb as usize);
         let shared = Arc::new(Shared {
+            cold: Cold::new(&config),
+            suspects: Suspects::default(),
             config,
             quorum,
             metadata,
@@ -89,11 +112,9 @@ impl LogStore {
             reads: Arc::new(reads),
             pending: Default::default(),
         });
-        let quorum = Arc::new(Mutex::new(quorum));
         Self {
             shared,
-            quorum,
-            affinity: Arc::default(),
+            choices: Choices::of(quorum),
             tenure: None,
         }
     }
@@ -109,15 +130,31 @@ impl LogStore {
     pub fn for_topic(&self, quorum: Option<Quorum>) -> Self {
         Self {
             shared: self.shared.clone(),
-            quorum: Arc::new(Mutex::new(quorum.unwrap_or(self.shared.quorum))),
-            affinity: Arc::default(),
+            choices: Choices::of(quorum.unwrap_or(self.shared.quorum)),
             tenure: self.is_clustered().then(|| Arc::new(Tenure::begin())),
         }
     }
 
     /// For the later ledgers of a store from `for_topic`.
     pub fn set_affinity(&self, affinity: Option<Arc<Affinity>>) {
-        *self.affinity.lock() = affinity;
+        self.choices.lock().affinity = affinity;
+    }
+
+    /// For a store from `for_topic`.
+    pub fn set_tiering(&self, topic: &TopicName, tiering: &Arc<Tiering>) {
+        self.choices.lock().tiering = Some((topic.clone(), tiering.clone()));
+    }
+
+    pub(super) fn tiering(&self) -> Option<(TopicName, Arc<Tiering>)> {
+        self.choices.lock().tiering.clone()
+    }
+
+    pub(super) fn cold(&self) -> &Cold {
+        &self.shared.cold
+    }
+
+    pub(super) fn suspects(&self) -> &Suspects {
+        &self.shared.suspects
     }
 
     pub fn ledgers(&self) -> &LedgerClient {
@@ -261,6 +298,7 @@ impl LogStore {
                 Err(error) => return Err(error.into()),
             }
         }
+        self.suspect(topic);
         self.clone().discard(ledgers).await;
         Ok(())
     }
@@ -354,11 +392,11 @@ impl LogStore {
     }
 
     pub fn quorum(&self) -> Quorum {
-        *self.quorum.lock()
+        self.choices.lock().quorum
     }
 
     pub(super) fn set_quorum(&self, quorum: Option<Quorum>) {
-        *self.quorum.lock() = quorum.unwrap_or(self.shared.quorum);
+        self.choices.lock().quorum = quorum.unwrap_or(self.shared.quorum);
     }
 
     pub(super) fn metadata(&self) -> &dyn MetadataStore {
@@ -411,8 +449,9 @@ impl LogStore {
             .into_iter()
             .chain(cursor.map(|name| (CURSOR_LABEL, name.to_owned())))
             .map(|(key, value)| (key.to_owned(), value.into_bytes()));
+        let affinity = self.choices.lock().affinity.clone();
         let spec = LedgerSpec {
-            affinity: self.affinity.lock().clone(),
+            affinity,
             quorum: self.quorum(),
             digest: match self.config().ledgers.managed_ledger_digest_type {
                 Digest::Crc32 => DigestType::Crc32,

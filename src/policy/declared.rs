@@ -374,38 +374,34 @@ policies! {
         enforce: |value, topic| topic.rates.replicator = value.rate(),
     }
 
-    // These act through an offload driver, and Geminga has none.
+    // These four are resolved together, in `Layers::tiering`.
     OFFLOAD = "offload_policies": Offload {
         namespace: Post "offloadPolicies",
         topic: Post "offloadPolicies",
         removal: "removeOffloadPolicies",
         merged: true,
-        admit: |value, _| value.check_driver(),
-        setting: |config| Offload(json!({
-            THRESHOLD_BYTES: config.policies.offload_threshold_bytes,
-            THRESHOLD_SECONDS: config.policies.offload_threshold_seconds,
-            DELETION_LAG: config.policies.offload_deletion_lag_ms,
-        })),
+        admit: |value, config| value.check(config),
+        setting: |config| Offload::of_broker(config),
     }
     OFFLOAD_SIZE = "offload_policies": Signed {
         shape: Shape::Field(THRESHOLD_BYTES),
         namespace: Put "offloadThreshold",
         unset: Unset::Blank("-1"),
         former: "offload_threshold",
-        setting: |config| Signed(config.policies.offload_threshold_bytes),
+        setting: |config| Signed(config.offload.newer_threshold_bytes.unwrap_or(config.offload.threshold_bytes)),
     }
     OFFLOAD_AGE = "offload_policies": Signed {
         shape: Shape::Field(THRESHOLD_SECONDS),
         namespace: Put "offloadThresholdInSeconds",
         unset: Unset::Blank("-1"),
         former: "offload_threshold_in_seconds",
-        setting: |config| Signed(config.policies.offload_threshold_seconds),
+        setting: |config| Signed(config.offload.threshold_seconds),
     }
     OFFLOAD_LAG = "offload_policies": Signed {
         shape: Shape::Field(DELETION_LAG),
         namespace: Put "offloadDeletionLagMs",
         former: "offload_deletion_lag_ms",
-        setting: |config| Signed(config.policies.offload_deletion_lag_ms),
+        setting: |config| Signed(config.offload.newer_deletion_lag_ms.unwrap_or(config.offload.deletion_lag_ms)),
     }
 
     // These cannot be set. They read as unset, so that tools which read every policy keep working.

@@ -1,6 +1,6 @@
 //! The levels at which policies are set, and which of them counts.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -8,14 +8,15 @@ use super::{
     POLICIES, Placement, Policy, PolicyError, Record, Shape, TopicPolicy, Unset,
     choices::Persistence,
     declared::{
-        ALLOWED_CLUSTERS, BACKLOG_AGE, BACKLOG_SIZE, ONE_SUBSCRIPTION_RATE, PERSISTENCE,
-        REPLICATION, RETENTION,
+        ALLOWED_CLUSTERS, BACKLOG_AGE, BACKLOG_SIZE, OFFLOAD, OFFLOAD_AGE, OFFLOAD_LAG,
+        OFFLOAD_SIZE, ONE_SUBSCRIPTION_RATE, PERSISTENCE, REPLICATION, RETENTION,
     },
+    offload::Offload,
     rates::DispatchRate,
     record::{Spot, literal},
     values::{BacklogQuota, Retention, parse},
 };
-use crate::{config::Config, ledger::Quorum, names::SubscriptionName};
+use crate::{config::Config, ledger::Quorum, managed_ledger::Tiering, names::SubscriptionName};
 
 /// The nearest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -240,7 +241,27 @@ impl Layers {
         let largest = config.messaging.max_message_size;
         resolved.limits.message_bytes.take_if(|it| *it >= largest);
         resolved.placement = self.placement()?;
+        resolved.tiering = Arc::new(self.tiering(config)?);
         Ok(resolved)
+    }
+
+    fn tiering(&self, config: &Config) -> Result<Tiering, PolicyError> {
+        let mut levels = Vec::new();
+        self.find(Level::Topic, &OFFLOAD, &mut |value| {
+            levels.push(Offload(value.clone()));
+            Ok(false)
+        })?;
+        levels.push(Offload::of_broker(config));
+        let amount = |policy: &Policy| {
+            let value = self.nearest(Level::Topic, policy)?;
+            Ok(value.unwrap_or_else(|| (policy.setting)(config)).as_u64())
+        };
+        let amounts = [
+            amount(&OFFLOAD_SIZE)?,
+            amount(&OFFLOAD_AGE)?,
+            amount(&OFFLOAD_LAG)?,
+        ];
+        Ok(Offload::resolve(&levels, amounts))
     }
 
     /// The clusters that are replicated between, from a level outwards.

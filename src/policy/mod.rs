@@ -14,6 +14,7 @@ mod values;
 
 pub use declared::{POLICIES, REPLICATION};
 pub use layers::{Layers, Level};
+pub use offload::{check_offload_settings, reserved_field};
 pub use record::{Policy, PolicyError, Record, Refers, Route, Shape, Unset, Verb};
 pub use resolved::{
     AutoTopic, Compatibility, InactiveMode, Inactivity, Limits, Placement, Quota, QuotaAction,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::Record;
 use crate::{
     ledger::{Affinity, Quorum},
-    managed_ledger::RetentionLimits,
+    managed_ledger::{RetentionLimits, Tiering},
     names::SubscriptionName,
 };
 
@@ -145,6 +145,7 @@ pub struct TopicPolicy {
     /// Longest that deduplication's state goes without a checkpoint while it changes.
     pub deduplication_snapshot_interval: Option<Duration>,
     pub placement: Placement,
+    pub tiering: std::sync::Arc<Tiering>,
 }
 
 impl TopicPolicy {
@@ -178,6 +179,7 @@ impl TopicPolicy {
             affinity: None,
             deduplication_snapshot_interval: None,
             placement: Placement::default(),
+            tiering: Default::default(),
         }
     }
 

@@ -26,6 +26,8 @@ pub enum PayloadError {
     Codec(String),
     #[error("it does not hold the batch that its metadata describes")]
     Batch,
+    #[error("it is encrypted")]
+    Encrypted,
 }
 
 fn failed(cause: impl Display) -> PayloadError {

@@ -91,6 +91,11 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
+    /// Its encoded `SingleMessageMetadata`.
+    pub(super) fn metadata(&self) -> &'a [u8] {
+        &self.bytes[4..self.bytes.len() - self.payload.len()]
+    }
+
     fn split_off(rest: &mut &'a [u8]) -> Option<Self> {
         let (size, after) = rest.split_first_chunk::<4>()?;
         let metadata = after.get(..u32::from_be_bytes(*size) as usize)?;

@@ -9,9 +9,10 @@ mod frame;
 #[cfg(test)]
 mod fuzz;
 mod marker;
+mod message;
 mod replica;
 
-pub use codec::{PayloadError, decompress};
+pub use codec::{PayloadError, compress, decompress};
 pub use command::{Command, WireCommand};
 pub use content::{Batch, Content};
 pub use entry::{BodyError, MAX_BATCH_MESSAGES, MessageBody, Stamp, Summary, crc32c, encode_body};
@@ -19,6 +20,7 @@ pub use frame::{
     FRAME_OVERHEAD_BYTES, Frame, FrameError, encode_frame, encode_frame_with, split_frame,
 };
 pub use marker::Marker;
+pub use message::{Message, Unpacker};
 pub use replica::{Replica, Source, replicator_name, source_cluster, target_cluster};
 
 use crate::names::Position;

@@ -62,6 +62,7 @@ fn add_shared<'a>(sheet: &'a mut Sheet, labels: &Labels, it: &Totals) -> Row<'a>
         .put("pulsar_storage_size", it.stored_bytes)
         .put("pulsar_storage_logical_size", it.logical_bytes)
         .put("pulsar_storage_backlog_size", it.backlog_bytes)
+        .put("pulsar_storage_offloaded_size", it.offloaded_bytes)
         .put("pulsar_storage_write_rate", it.write_rate)
         .put("pulsar_storage_read_rate", it.read_rate)
         .put("pulsar_storage_read_cache_misses_rate", it.miss_rate)

@@ -29,7 +29,7 @@ totals! {
     rate_in rate_out throughput_in throughput_out ack_rate
     messages_in bytes_in messages_out bytes_out
     backlog backlog_bytes delayed in_replay delay_index_bytes evictions_by_size evictions_by_age
-    logical_bytes stored_bytes
+    offloaded_bytes logical_bytes stored_bytes
     write_rate write_throughput read_rate read_throughput miss_rate miss_throughput
     open_txns committed_txns aborted_txns
 }
@@ -82,6 +82,7 @@ impl Totals {
             delay_index_bytes: topic.delay_index_bytes as f64,
             evictions_by_size: topic.evictions.by_size as f64,
             evictions_by_age: topic.evictions.by_age as f64,
+            offloaded_bytes: topic.offload.bytes as f64,
             logical_bytes: topic.storage_bytes as f64,
             stored_bytes: topic.storage_bytes as f64 * topic.copies as f64,
             write_rate: published.entry_rate,

@@ -115,7 +115,9 @@ impl Show<'_> {
             "ledgerId": id.map_or(-1, |id| id.0),
             "entries": size.map_or(-1, |it| it.entries.cast_signed()),
             "size": size.map_or(-1, |it| it.bytes.cast_signed()),
-            "offloaded": false,
+            "offloaded": size.is_some_and(|it| it.is_offloaded),
+            // Geminga's own.
+            "bookkeeperDeleted": size.is_some_and(|it| !it.is_on_bookies).then_some(true),
             "underReplicated": described.as_ref().is_some_and(|it| it.lacks_a_bookie),
             "metadata": described.map(|it| it.to_string()),
         }))
@@ -127,8 +129,8 @@ impl Show<'_> {
             let Some(extent) = self.describe(Some(id)).await.and_then(|it| it.extent()) else {
                 continue;
             };
-            let (entries, bytes) = (extent.last.next().0.cast_unsigned(), extent.bytes);
-            shown.push(self.ledger(Some(LedgerSize { id, entries, bytes })).await);
+            let size = LedgerSize::on_bookies(id, extent.last.next().0, extent.bytes);
+            shown.push(self.ledger(Some(size)).await);
         }
         Ok(shown)
     }
@@ -248,7 +250,7 @@ async fn stored(broker: &Broker, name: &TopicName) -> Result<Value, BrokerError>
             "entries": it.entries,
             "size": it.size,
             "timestamp": it.timestamp,
-            "isOffloaded": false,
+            "isOffloaded": it.offload.as_ref().is_some_and(|it| it.is_complete()),
         }))
     });
     Ok(without_nulls(json!({

@@ -17,9 +17,13 @@ use crate::{
         error::{DONE, Done, Refusal, Reply},
         extract::{Body, ClusterPath, NamespacePath, Options, RawBody, Segments, TenantPath},
         legacy::Legacy,
-        permission::Need::{SuperUser, TenantAdmin},
+        permission::{
+            Need::{SuperUser, TenantAdmin},
+            check_reach,
+        },
         table::Routes,
     },
+    auth::Caller,
     broker::{
         BookieAffinity, Broker, BrokerError, LocalPolicies, NamespaceSpec, Policies,
         bundles::parse_boundary, take_grants,
@@ -66,9 +70,11 @@ pub fn add(routes: &mut Routes) {
         .post(SuperUser, set_bookie_affinity)
         .delete(SuperUser, remove_bookie_affinity);
     routes.at(under("migration")).post(SuperUser, set_migrated);
-    routes
-        .at(under("scanOffloadedLedgers"))
-        .refuse(&[Method::GET], TenantAdmin, "tiered storage");
+    routes.at(under("scanOffloadedLedgers")).refuse(
+        &[Method::GET],
+        TenantAdmin,
+        "scanning a bucket for offloaded ledgers",
+    );
 }
 
 async fn list(State(broker): State<Broker>, TenantPath(tenant): TenantPath) -> Reply<Vec<String>> {
@@ -98,8 +104,10 @@ async fn create(
     State(broker): State<Broker>,
     NamespacePath(name): NamespacePath,
     legacy: Option<Extension<Legacy>>,
+    Extension(caller): Extension<Caller>,
     Body(body): Body<Value>,
 ) -> Done {
+    check_reach(&broker, &caller, body.as_ref())?;
     // In version 1 the body is the bundles alone.
     let body = legacy.map_or(body.clone(), |_| Some(json!({ "bundles": body })));
     let body = body.map(serde_json::from_value::<NewNamespace>).transpose();

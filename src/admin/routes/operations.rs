@@ -1,21 +1,20 @@
 //! Unloading, trimming, truncating, offloading and terminating topics, and finding where one ends.
 
-use axum::{
-    Json,
-    extract::State,
-    http::{Method, StatusCode},
-};
+use axum::{Json, extract::State, http::StatusCode};
 use serde_json::{Value, json};
 
-use super::{NAMESPACE, TOPIC};
+use super::{NAMESPACE, TOPIC, subscriptions::CursorData};
 use crate::{
     admin::{
         error::{DONE, Done, Refusal, Reply},
-        extract::{NamespacePath, TopicPath},
+        extract::{Body, NamespacePath, TopicPath},
         permission::Need,
         table::Routes,
     },
-    broker::Broker,
+    broker::{
+        Broker, TopicKind,
+        topic::{OffloadStatus, Topic},
+    },
     names::{Position, TopicName},
 };
 
@@ -44,11 +43,7 @@ pub fn add(routes: &mut Routes) {
     routes
         .at(format!("{TOPIC}/offload"))
         .get(Need::TenantAdmin, offload_status)
-        .refuse(
-            &[Method::PUT],
-            Need::TenantAdmin,
-            "offloading to tiered storage",
-        );
+        .put(Need::TenantAdmin, offload);
 }
 
 async fn unload_namespace(
@@ -74,16 +69,40 @@ async fn truncate(State(broker): State<Broker>, TopicPath(name): TopicPath) -> D
     DONE
 }
 
-async fn offload_status(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+async fn offloadable(broker: &Broker, name: &TopicName) -> Result<Topic, Refusal> {
     if !name.is_persistent() {
         let reason = format!("topic {name} stores nothing that could be offloaded");
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason));
     }
-    broker.kind(&name).await?;
+    Ok(broker.one_part(name, "offloading").await?)
+}
+
+async fn offload(
+    State(broker): State<Broker>,
+    TopicPath(name): TopicPath,
+    body: Body<CursorData>,
+) -> Done {
+    let end = body.place()?.position.ledger;
+    offloadable(&broker, &name).await?.offload(end).await?;
+    DONE
+}
+
+async fn offload_status(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Reply<Value> {
+    // Dashboards ask this of every topic.
+    let status = match broker.kind(&name).await? {
+        TopicKind::Partitioned(_) if name.is_persistent() => OffloadStatus::NotRun,
+        _ => offloadable(&broker, &name).await?.offload_status().await?,
+    };
+    let (word, error, first) = match &status {
+        OffloadStatus::NotRun => ("NOT_RUN", "", Position::EARLIEST),
+        OffloadStatus::Running => ("RUNNING", "", Position::EARLIEST),
+        OffloadStatus::Succeeded(first) => ("SUCCESS", "", *first),
+        OffloadStatus::Failed(cause) => ("ERROR", cause.as_str(), Position::EARLIEST),
+    };
     Ok(Json(json!({
-        "status": "NOT_RUN",
-        "lastError": "",
-        "firstUnoffloadedMessage": message_id(Position::EARLIEST, -1),
+        "status": word,
+        "lastError": error,
+        "firstUnoffloadedMessage": message_id(first, -1),
     })))
 }
 

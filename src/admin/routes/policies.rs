@@ -1,7 +1,7 @@
 //! The routes of every declared policy, on namespaces and on topics.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{FromRequestParts, State},
     http::{Method, StatusCode, header::CONTENT_TYPE, request::Parts},
     response::{IntoResponse, Response},
@@ -13,9 +13,10 @@ use crate::{
     admin::{
         error::{DONE, Done, Refusal},
         extract::{Body, NamespacePath, Options, Segments, SubscriptionPath, TopicPath},
-        permission::Need,
+        permission::{Need, check_reach},
         table::Routes,
     },
+    auth::Caller,
     broker::{Broker, BrokerError, PolicyOwner},
     policy::{Level, POLICIES, Policy, PolicyError, Route, Unset, Verb},
 };
@@ -53,7 +54,9 @@ fn add_at(routes: &mut Routes, root: &str, policy: &'static Policy, Route(name, 
                           At(owner): At,
                           options: Options,
                           segments: Segments,
+                          Extension(caller): Extension<Caller>,
                           Body(body): Body<Value>| {
+        check_reach(&broker, &caller, body.as_ref())?;
         let sent = match verb {
             Verb::Post | Verb::Put => body,
             Verb::Query => options.text(name).map(Value::from).or(body),
@@ -105,11 +108,12 @@ async fn clear(State(broker): State<Broker>, TopicPath(name): TopicPath) -> Done
 async fn adopt(
     State(broker): State<Broker>,
     TopicPath(name): TopicPath,
+    Extension(caller): Extension<Caller>,
     body: Body<Map<String, Value>>,
 ) -> Done {
-    broker
-        .adopt_global_policies(name, body.required("the policies")?)
-        .await?;
+    let sent = body.required("the policies")?;
+    check_reach(&broker, &caller, Some(&sent.clone().into()))?;
+    broker.adopt_global_policies(name, sent).await?;
     DONE
 }
 

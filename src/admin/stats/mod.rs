@@ -1,6 +1,6 @@
 //! Topic statistics in Pulsar's JSON.
 //!
-//! Figures for what Geminga never does, such as offloading or filtering entries, are 0.
+//! Figures for what Geminga never does, such as filtering entries, are 0.
 
 mod total;
 
@@ -146,6 +146,10 @@ pub fn topic(stats: &TopicStats, owner: &str, detail: Detail) -> Value {
         .set("bytesInCounter", stats.published.bytes)
         .set("msgChunkPublished", stats.published.chunks > 0)
         .set("storageSize", stats.storage_bytes)
+        .set("offloadedStorageSize", stats.offload.bytes)
+        .set("lastOffloadLedgerId", stats.offload.last_ledger)
+        .set("lastOffloadSuccessTimeStamp", stats.offload.succeeded_ms)
+        .set("lastOffloadFailureTimeStamp", stats.offload.failed_ms)
         .set("backlogSize", stats.backlog_bytes)
         .or_minus_one("backlogQuotaLimitSize", stats.backlog_quota_bytes)
         .or_minus_one(
@@ -189,14 +193,7 @@ pub fn topic(stats: &TopicStats, owner: &str, detail: Detail) -> Value {
         .set("ownerBroker", owner)
         // It counts sends that are dropped on arrival, and here they wait instead.
         .maybe("msgDropRate", (!stats.persistent).then_some(0.0))
-        .zeros(&[
-            "systemTopicBytesInCounter",
-            "bytesOutInternalCounter",
-            "offloadedStorageSize",
-            "lastOffloadLedgerId",
-            "lastOffloadSuccessTimeStamp",
-            "lastOffloadFailureTimeStamp",
-        ])
+        .zeros(&["systemTopicBytesInCounter", "bytesOutInternalCounter"])
         .done()
 }
 

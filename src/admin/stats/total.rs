@@ -37,6 +37,7 @@ pub fn total(partitions: impl Iterator<Item = TopicStats>) -> TopicStats {
         sum.transactions.aborted += stats.transactions.aborted;
         add_compaction(&mut sum.compaction, stats.compaction);
         sum.storage_bytes += stats.storage_bytes;
+        sum.offload.bytes += stats.offload.bytes;
         sum.backlog_bytes += stats.backlog_bytes;
         sum.last_publish_ms = sum.last_publish_ms.max(stats.last_publish_ms);
         sum.deduplication |= stats.deduplication;

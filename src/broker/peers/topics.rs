@@ -13,6 +13,7 @@ use crate::{
         topic::{CompactionStatus, SeekTarget},
         visits::Verdict,
     },
+    managed_ledger::Snapshot,
     names::{NamespaceName, Position, SubscriptionName, TopicName},
 };
 
@@ -41,6 +42,7 @@ calls! {
     Compact "compact" { log: TopicName } -> () = |broker| broker.topic(&log, false).await?.compact().await;
     Compaction "compaction" { log: TopicName } -> CompactionStatus =
         |broker| broker.topic(&log, false).await?.compaction_status().await;
+    Look "snapshot" { log: TopicName } -> Snapshot = |broker| broker.topic(&log, false).await?.snapshot().await;
     Skip "skip" { log: TopicName, subscription: SubscriptionName } -> () = |broker| broker.clear_backlog(log, subscription).await;
     SetReplicated "set-replicated" { log: TopicName, subscription: SubscriptionName, on: bool } -> () =
         |broker| broker.topic(&log, false).await?.set_replicated(subscription, on).await;

@@ -5,6 +5,7 @@
 
 mod avro;
 mod cache;
+pub mod decoding;
 mod definition;
 mod encoding;
 mod history;

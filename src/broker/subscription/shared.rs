@@ -5,6 +5,10 @@ use std::collections::VecDeque;
 use super::{ConsumerId, chunks::Chunks, consumer::Consumers, dispatcher::Round};
 use crate::{managed_ledger::EntrySet, names::Position};
 
+/// The most entries that a consumer gets in a row, as in Pulsar. One at a time, each would cost a write
+/// to a socket once consumers are many.
+const LONGEST_STINT: usize = 20;
+
 pub(super) struct Shared {
     /// Entries from here on have not been looked at.
     read: Position,
@@ -52,7 +56,7 @@ impl Shared {
                 .inspect(|entry| round.lend(entry, consumer, 0, chunks))
                 .is_some()
         });
-        let mut turns = VecDeque::new();
+        let (mut turns, mut stint) = (VecDeque::new(), 0);
         while let Some(position) = self.next(round) {
             if turns.is_empty() {
                 turns = self.turns(consumers);
@@ -75,7 +79,16 @@ impl Shared {
                 let consumer = &mut consumers[index];
                 round.lend(entry, consumer, 0, &mut self.chunks);
                 self.last_served = consumer.id;
-                turns.extend(consumer.can_take().then_some(index));
+                if stint == 0 {
+                    // A short burst is still spread evenly.
+                    stint = (round.feed.ready() / 8).clamp(1, LONGEST_STINT);
+                }
+                stint -= 1;
+                match consumer.can_take() {
+                    true if stint > 0 => turns.push_front(index),
+                    true => turns.push_back(index),
+                    false => stint = 0,
+                }
             }
         }
     }

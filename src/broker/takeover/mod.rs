@@ -341,7 +341,17 @@ impl Takeover<'_> {
     ) -> Result<(), BrokerError> {
         let unreadable =
             |error| BrokerError::Storage(format!("{topic} cannot be taken over: {error}"));
-        if let Some(log) = PulsarLog::read(self.logs, topic, self.touch)
+        // Its namespace may have the keys to ledgers that are only in tiered storage.
+        let (logs, path) = (
+            self.logs.for_topic(None),
+            catalog::namespace_path(topic.namespace()),
+        );
+        if let Some((policies, _)) = self.catalog.read::<Policies>(&path).await?
+            && let Ok(policy) = Layers::of_namespace(policies, self.config).resolve(self.config)
+        {
+            logs.set_tiering(topic, &policy.tiering);
+        }
+        if let Some(log) = PulsarLog::read(&logs, topic, self.touch)
             .await
             .map_err(unreadable)?
         {
@@ -360,7 +370,7 @@ impl Takeover<'_> {
         let topic = &log.topic;
         if log.offloaded_ledgers > 0 {
             self.lose(format!(
-                "{topic}: {} ledgers are only in tiered storage, and will leave the topic",
+                "{topic}: {} ledgers are only in Hadoop's files or another unknown form, and will leave the topic",
                 log.offloaded_ledgers
             ));
         }

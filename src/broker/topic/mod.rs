@@ -15,6 +15,7 @@ mod geo;
 pub(super) mod imported;
 pub mod internals;
 mod limits;
+mod offloading;
 mod producers;
 mod publishing;
 mod report;
@@ -32,6 +33,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
+pub use offloading::OffloadStatus;
 pub use request::{AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, SubscriptionSpec};
 use request::{CreateSubscription, Origin, Request};
 pub use sends::Sends;

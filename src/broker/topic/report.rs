@@ -162,6 +162,7 @@ impl TopicTask {
             writes: writes.map(|it| Box::new(it.last_minute(now.instant))),
             publish_throttles: self.throttles.publish_waits,
             storage_bytes: self.storage_bytes(),
+            offload: self.offload_stats(),
             copies: (self.policy.quorum)
                 .unwrap_or(self.context.logs.quorum())
                 .write as u64,

@@ -23,6 +23,7 @@ use super::{
     Topic, TopicContext,
     derived::Derived,
     geo::Geo,
+    offloading::Offloading,
     producers::Producers,
     report::Activity,
     request::{AttachProducer, ProducerRequest, Request},
@@ -86,6 +87,7 @@ pub(super) struct TopicTask {
     pub chores: Chores,
     pub throttles: Throttles,
     pub geo: Geo,
+    pub offloading: Option<Box<Offloading>>,
     pub usage: Option<Usage>,
     pub disk_is_tight: bool,
     pub activity: Activity,
@@ -106,6 +108,7 @@ impl TopicTask {
     ) -> Result<Box<Self>, LogError> {
         context.logs = context.logs.for_topic(policy.quorum);
         context.logs.set_affinity(policy.affinity.clone());
+        context.logs.set_tiering(&name, &policy.tiering);
         let (mut log, cursors) = context.logs.open(&name, policy.retention).await?;
         let derived = Derived::recover(&name, &context, &mut log, &policy).await?;
         context.logs.set_patient(true);
@@ -134,6 +137,7 @@ impl TopicTask {
             chores,
             throttles,
             geo: Geo::default(),
+            offloading: None,
             disk_is_tight,
             activity: Activity::new(now),
             jobs: FuturesUnordered::new(),
@@ -373,6 +377,11 @@ impl TopicTask {
         self.again = true;
     }
 
+    /// For work that is started too late in a turn to be polled in it.
+    pub fn poll_again(&mut self) {
+        self.again = true;
+    }
+
     /// Runs `sequel` once something is stored, at once if it is already.
     pub fn when(
         &mut self,
@@ -432,6 +441,8 @@ impl TopicTask {
     pub fn set_policy(&mut self, policy: Arc<TopicPolicy>) {
         self.log.set_retention(policy.retention);
         self.context.logs.set_affinity(policy.affinity.clone());
+        self.context.logs.set_tiering(&self.name, &policy.tiering);
+        self.offloading.iter_mut().for_each(|it| it.note_policy());
         self.log.set_quorum(policy.quorum);
         self.throttles.set_policy(&policy, &self.context);
         // A higher limit may let more go out.

@@ -38,6 +38,8 @@ pub struct Upkeep {
     pub retains_entries: bool,
     /// Another cluster has yet to get some of them.
     pub owes_replication: bool,
+    /// Some of them are due for tiered storage.
+    pub owes_offload: bool,
     /// It holds nothing, and has no clients.
     pub is_blank: bool,
 }
@@ -171,6 +173,9 @@ impl TopicTask {
             self.enforce_quotas(now);
             self.expire_subscriptions(now);
             self.compact_if_due(now);
+            if let Some(ms) = self.offload_if_due(now) {
+                self.chores.due_at(ms);
+            }
         }
     }
 
@@ -475,6 +480,7 @@ impl TopicTask {
         let owes_replication = replicators.any(|it| it.1.backlog(ledgers) > 0);
         Upkeep {
             owes_replication,
+            owes_offload: self.offloading.as_ref().is_some_and(|it| it.is_owed),
             due_ms: self
                 .chores
                 .due_ms

@@ -82,12 +82,14 @@ macro_rules! settings {
 mod balancing;
 mod bookie;
 mod bookie_wire;
+mod doors;
 mod healing;
 mod ledgers;
 mod messaging;
 mod metadata;
 mod monitoring;
 mod network;
+mod offload;
 mod peers;
 mod placement;
 mod policies;
@@ -127,6 +129,7 @@ groups! {
     messaging: Messaging,
     policies: Policies,
     ledgers: Ledgers,
+    offload: Offload,
     bookie: Bookie,
     monitoring: Monitoring,
     metadata: Metadata,
@@ -137,6 +140,7 @@ groups! {
     healing: Healing,
     replication: Replication,
     takeover: Takeover,
+    doors: Doors,
 }
 
 #[cfg(test)]

@@ -133,13 +133,6 @@ settings! {
     /// That period.
     live "subscribeRatePeriodPerConsumerInSecond" subscribe_period_seconds: u32 = "30", 0..=MAX;
 
-    /// Bytes of a topic beyond which it is offloaded. Only reported, as there is no offload driver.
-    "managedLedgerOffloadAutoTriggerSizeThresholdBytes" offload_threshold_bytes: i64 = "-1";
-    /// The same for the age of a ledger.
-    "managedLedgerOffloadThresholdInSeconds" offload_threshold_seconds: i64 = "-1";
-    /// How long an offloaded ledger stays on the bookies. Only reported.
-    "managedLedgerOffloadDeletionLagMs" offload_deletion_lag_ms: i64 = "14400000";
-
     /// Let a namespace be deleted with all its topics.
     live "forceDeleteNamespaceAllowed" force_delete_namespace_allowed: bool = "false";
     /// Let a tenant be deleted with all its namespaces, if the setting above allows that too.

@@ -1,6 +1,7 @@
 //! One open managed ledger: it orders a topic's appends, rollovers and trims. Entries are confirmed in
 //! the order in which they were appended.
 
+mod offloading;
 mod operating;
 mod writing;
 
@@ -11,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+pub use offloading::NextOffload;
 pub use operating::{LedgerSize, LogReport, LogState};
 use tokio::time::Instant;
 use writing::Trouble;
@@ -179,6 +181,7 @@ impl ManagedLedger {
     pub fn scan(&self, from: Position, read_compacted: bool) -> Scan {
         let compacted = self.compacted.as_ref().filter(|_| read_compacted);
         Scan {
+            topic: self.topic.clone(),
             store: self.store.clone(),
             ledgers: self.ledgers.clone(),
             compacted: compacted.map(|(it, _)| it.clone()),
@@ -417,7 +420,7 @@ impl ManagedLedger {
     /// Gives up the ledgers that retention no longer keeps. Returns whether any went or is about to.
     pub fn trim(&mut self, consumed: Consumed, hurry: bool, now: Now) -> bool {
         let (trimmed, roll) = self.retention.trim(&mut self.ledgers, consumed, hurry, now);
-        self.list.unlisted.extend(&trimmed);
+        trimmed.iter().for_each(|it| self.list.drop_ledger(it));
         self.early_rollover_at = None;
         if let Some(appender) = self
             .appender

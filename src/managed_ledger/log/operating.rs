@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::ManagedLedger;
 use crate::{
     ledger::Quorum,
-    managed_ledger::{Consumed, properties},
+    managed_ledger::{Consumed, ledgers::Ledger, properties},
     names::{LedgerId, Position},
 };
 
@@ -14,6 +14,20 @@ pub struct LedgerSize {
     pub id: LedgerId,
     pub entries: u64,
     pub bytes: u64,
+    pub is_offloaded: bool,
+    pub is_on_bookies: bool,
+}
+
+impl LedgerSize {
+    pub fn on_bookies(id: LedgerId, entries: i64, bytes: u64) -> Self {
+        Self {
+            id,
+            entries: entries.cast_unsigned(),
+            bytes,
+            is_offloaded: false,
+            is_on_bookies: true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,18 +62,18 @@ impl ManagedLedger {
             None if self.queue.is_empty() => LogState::Closed,
             None => LogState::Opening,
         };
-        let size = |id, entries: i64, bytes| LedgerSize {
-            id,
-            entries: entries.cast_unsigned(),
-            bytes,
+        let size = |it: &Ledger| LedgerSize {
+            is_offloaded: it.cold().is_some(),
+            is_on_bookies: it.is_on_bookies(),
+            ..LedgerSize::on_bookies(it.id, it.entries, it.bytes)
         };
         let ledgers = self.ledgers.iter().filter(|_| self.topic.is_persistent());
         let unconfirmed = self.appender.as_ref().map_or(0, |it| it.unconfirmed());
         LogReport {
             state,
-            ledgers: Vec::from_iter(ledgers.map(|it| size(it.id, it.entries, it.bytes))),
+            ledgers: Vec::from_iter(ledgers.map(size)),
             compacted: (self.compacted.as_ref())
-                .map(|(it, _)| size(it.ledger, it.entries, it.bytes)),
+                .map(|(it, _)| LedgerSize::on_bookies(it.ledger, it.entries, it.bytes)),
             entries_added: self.entries_added,
             entries_pending: self.queue.len() + unconfirmed,
             creation_failed_ms: self.creation_failed_ms,
@@ -121,7 +135,7 @@ impl ManagedLedger {
             && consumed.covers(oldest, &self.ledgers)
         {
             let gone = self.ledgers.pop_oldest();
-            self.list.unlisted.extend(gone.map(|it| it.id));
+            gone.inspect(|it| self.list.drop_ledger(it));
         }
     }
 

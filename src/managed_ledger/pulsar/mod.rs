@@ -20,13 +20,17 @@ use prost::Message;
 
 pub use self::cursor::PulsarCursor;
 use super::{
-    CompactedWriter, Entry, LogError, LogStore, compacted, properties,
-    proto::{CheckpointRecord, LedgerInfo, ManagedLedgerInfo, Place, Property},
-    reads::READ_BYTES,
+    CompactedWriter, Entry, LogError, LogStore, compacted,
+    ledgers::Ledger,
+    offload::ColdCopy,
+    properties,
+    proto::{CheckpointRecord, LedgerInfo, ManagedLedgerInfo, OffloadInfo, Place, Property},
+    reads::{READ_BYTES, read_stored},
     records,
     store::CHECKPOINT_NODE,
 };
 use crate::{
+    cold::{Driver, Target},
     ledger::{Extent, LedgerError, LedgerReader},
     metadata::{Expect, MetadataError},
     names::{EntryId, LedgerId, Position, TopicName},
@@ -93,11 +97,11 @@ pub struct PulsarLog {
     pub topic: TopicName,
     touch: Touch,
     expect: Expect,
-    /// Closed, not empty, and on the bookies.
+    /// Closed, and not empty.
     ledgers: Vec<LedgerInfo>,
     terminated: Option<Place>,
     properties: BTreeMap<String, String>,
-    /// Those that are only in tiered storage.
+    /// Those that are only in tiered storage, in a form that cannot be read.
     pub offloaded_ledgers: usize,
     /// Those that it names, the compacted one too, and that have been deleted.
     pub missing_ledgers: Vec<i64>,
@@ -142,17 +146,23 @@ impl PulsarLog {
         };
         let is_shadow = log.is_shadow;
         for (index, ledger) in stored.ledgers.iter().enumerate().filter(|_| !is_shadow) {
-            if ledger.offload.is_some_and(|it| it.is_gone_from_bookies()) {
+            let offload = (ledger.offload.as_deref()).and_then(|it| OffloadInfo::decode(it).ok());
+            // Pulsar's filesystem driver writes Hadoop's files.
+            let copy = (offload.as_ref())
+                .and_then(|it| ColdCopy::from_info(LedgerId(ledger.id), it))
+                .filter(|it| it.place.driver != Driver::Folder);
+            let is_alone = offload.is_some_and(|it| it.is_gone_from_bookies());
+            if is_alone && !copy.as_ref().is_some_and(ColdCopy::is_alone) {
                 log.offloaded_ledgers += 1;
                 continue;
             }
-            if !log.finds(ledger.id).await? {
+            if !is_alone && !log.finds(ledger.id).await? {
                 continue;
             }
             let (mut entries, mut size, mut closed_ms) =
                 (ledger.entries(), ledger.size(), ledger.closed_ms());
             // The counts of the last one may be stale.
-            if closed_ms == 0 || index + 1 == stored.ledgers.len() {
+            if !is_alone && (closed_ms == 0 || index + 1 == stored.ledgers.len()) {
                 let extent = open_ledger(store, ledger.id, touch).await?.1;
                 (entries, size) = (extent.last.next().0, extent.bytes.cast_signed());
                 closed_ms = store.ledgers().now_ms().cast_signed();
@@ -162,6 +172,7 @@ impl PulsarLog {
                 entries: Some(entries),
                 size: Some(size),
                 timestamp: Some(closed_ms),
+                offload: copy.map(|it| it.info()),
                 properties: Vec::new(),
             };
             log.ledgers.extend((entries > 0).then_some(info));
@@ -243,11 +254,14 @@ impl PulsarLog {
             } else {
                 0
             };
-            let reader = self.store.ledgers().open(LedgerId(id)).await?;
-            read_each(&reader, first, last, async |entry, stored| {
-                take(Position::new(id, entry), stored)
-            })
-            .await?;
+            let unsound = || LogError::damaged(format!("ledger {id}"), "its counts are impossible");
+            let (ledger, mut next) = (Ledger::from_info(ledger).ok_or_else(unsound)?, first);
+            while next <= last.0 {
+                for stored in read_stored(&self.store, &ledger, EntryId(next)..=last, last).await? {
+                    take(Position::new(id, next), stored)?;
+                    next += 1;
+                }
+            }
         }
         Ok(())
     }
@@ -320,6 +334,15 @@ impl PulsarLog {
         }
         for cursor in self.cursors.iter().filter(|it| !it.is_internal()) {
             cursor.rewrite(&self).await?;
+        }
+        let tiering = store.tiering().and_then(|(_, it)| it.target.clone());
+        let ledgers = self.ledgers.iter().filter_map(Ledger::from_info);
+        for copy in Vec::from_iter(ledgers.filter_map(|it| it.copy)) {
+            let keys = tiering.as_ref().and_then(|it| it.keys_for(&copy.place));
+            let (place, keys) = (copy.place.clone(), keys.cloned().unwrap_or_default());
+            store
+                .mark((topic, copy.id), &Target { place, keys }, None)
+                .await?;
         }
         self.properties.insert(properties::OWNER.into(), "0".into());
         let info = ManagedLedgerInfo {

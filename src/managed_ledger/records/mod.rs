@@ -24,6 +24,8 @@ use crate::names::{Position, TopicName};
 
 /// Leaves most of the promised second to the write, which may have to create a ledger first.
 const LAZY_DELAY: Duration = Duration::from_millis(200);
+/// With an open ledger. Thousands of quiet subscriptions would otherwise write as often as they ack.
+const LAZY_DELAY_WHEN_OPEN: Duration = Duration::from_millis(750);
 /// Each attempt after the first is on a new ledger, so a lost bookie fails no acknowledgement.
 const ATTEMPTS: u32 = 3;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -166,7 +168,11 @@ impl Records {
     ) -> Poll<Result<(), LogError>> {
         loop {
             if self.needs_write(state) {
-                let due = *self.due.get_or_insert(now + LAZY_DELAY);
+                let delay = match &self.state {
+                    State::Idle(storage) if !storage.needs_snapshot() => LAZY_DELAY_WHEN_OPEN,
+                    _ => LAZY_DELAY,
+                };
+                let due = *self.due.get_or_insert(now + delay);
                 if self.urgent || due <= now {
                     self.begin_write(state);
                 }

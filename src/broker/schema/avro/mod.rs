@@ -5,12 +5,14 @@
 //! one asks only for what comparing two schemas needs.
 
 mod parsing;
+mod reading;
 mod resolution;
 mod writing;
 
 use ring::digest::Digest;
 use serde_json::Value;
 
+pub use reading::Reader;
 pub use writing::Writer;
 
 /// Once read, each takes up to 700 bytes, however few it was written in.
@@ -42,6 +44,7 @@ pub struct Avro {
     nodes: Vec<Node>,
     definitions: Vec<Id>,
     root: Id,
+    logical: rustc_hash::FxHashMap<Id, reading::Logical>,
     /// Equal for schemas that differ only in layout, spelling of names, docs and aliases.
     pub digest: Digest,
 }

@@ -9,7 +9,7 @@ use ring::digest::{Context, SHA256};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Avro, Field, Id, Node, short};
+use super::{Avro, Field, Id, Node, reading::Logical, short};
 
 const PRIMITIVES: [&str; 8] = [
     "null", "boolean", "int", "long", "float", "double", "bytes", "string",
@@ -48,6 +48,7 @@ struct Parser {
     named: HashMap<String, Id>,
     /// Each name that is used, with its number.
     used: HashMap<String, usize>,
+    logical: rustc_hash::FxHashMap<Id, Logical>,
     expanded_bytes: usize,
     canonical: Canonical,
 }
@@ -59,6 +60,7 @@ impl Avro {
             nodes: Vec::new(),
             named: HashMap::new(),
             used: HashMap::new(),
+            logical: Default::default(),
             expanded_bytes: 0,
             canonical: Canonical(Context::new(&SHA256)),
         };
@@ -74,6 +76,7 @@ impl Avro {
             definitions: used.iter().map(define).collect::<Result<_, _>>()?,
             nodes: parser.nodes,
             root,
+            logical: parser.logical,
             digest: parser.canonical.0.finish(),
         };
         schema.check_unions()?;
@@ -159,7 +162,11 @@ impl Parser {
                 self.canonical.mark(b'>');
                 Node::Union(ids)
             }
-            Value::Object(object) => return self.add_object(object, namespace),
+            Value::Object(object) => {
+                let id = self.add_object(object, namespace)?;
+                self.logical.extend(Logical::of(object).map(|it| (id, it)));
+                return Ok(id);
+            }
             _ => return Err(format!("{json} is not a type")),
         };
         Ok(self.push(node))

@@ -1,0 +1,54 @@
+//! Copying one closed ledger from the bookies to tiered storage.
+
+use std::sync::Arc;
+
+use crate::{
+    cold::{CopyId, Target, Upload},
+    managed_ledger::{Entry, LogError, LogStore, ledgers::Ledger, reads::READ_BYTES},
+    names::{EntryId, TopicName},
+};
+
+/// It may begin once the list that names its copy is stored.
+pub struct Transfer {
+    pub(in crate::managed_ledger) store: LogStore,
+    pub(in crate::managed_ledger) topic: TopicName,
+    pub(in crate::managed_ledger) ledger: Ledger,
+    pub(in crate::managed_ledger) target: Arc<Target>,
+    pub copy: CopyId,
+}
+
+impl Transfer {
+    /// It may be repeated, and cancelled.
+    pub async fn run(self) -> Result<(), LogError> {
+        let Self {
+            store,
+            topic,
+            ledger,
+            target,
+            copy,
+        } = &self;
+        let _turn = store.cold().uploads.acquire().await;
+        let bucket = store.cold().bucket(target).await?;
+        if let Some(earlier) = store.marker(topic, *copy).await? {
+            bucket.abort(*copy, earlier.upload.as_ref()).await?;
+        }
+        let metadata = store.ledgers().describe(ledger.id).await?.encode();
+        let reader = ledger.opened(store.ledgers()).await?;
+        let mut upload = Upload::begin(bucket, *copy, ledger.bytes).await?;
+        store.mark((topic, *copy), target, upload.id()).await?;
+        let (mut next, last) = (0, ledger.last().entry);
+        while next <= last.0 {
+            for stored in reader.read(EntryId(next), last, READ_BYTES).await? {
+                let entry = Entry::parse(ledger.position(next), stored.clone())?;
+                upload.push(&stored, entry.publish_time_ms()).await?;
+                next += 1;
+            }
+        }
+        let outcome = upload.finish(&metadata).await;
+        // The ledger may have left its list meanwhile, and the first marker with it.
+        if outcome.is_ok() {
+            store.mark((topic, *copy), target, None).await?;
+        }
+        Ok(outcome?)
+    }
+}
