@@ -10,9 +10,11 @@ mod clock;
 mod cluster;
 mod cold;
 mod config;
+mod console;
 mod disk;
 #[cfg(test)]
 mod fixtures;
+mod functions;
 mod host;
 mod ledger;
 mod managed_ledger;
@@ -27,5 +29,6 @@ mod simulation;
 #[cfg(feature = "sql")]
 mod sql;
 mod tls;
+mod websocket;
 
 pub use cli::run;

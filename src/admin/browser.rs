@@ -74,6 +74,14 @@ pub fn check_origin(headers: &HeaderMap, config: &Config) -> Result<(), Refusal>
     Err(Refusal::new(StatusCode::FORBIDDEN, reason))
 }
 
+/// Whether the page may open WebSockets.
+pub fn is_listed(headers: &HeaderMap, config: &Config) -> bool {
+    let is_it = |it: &String| {
+        it == "*" || header(headers, ORIGIN).is_some_and(|origin| origin.eq_ignore_ascii_case(it))
+    };
+    config.doors.web_socket_origins.iter().any(is_it)
+}
+
 /// For a plain port on loopback. On others, clients use names that the broker cannot know.
 pub fn check_host(headers: &HeaderMap, config: &Config) -> Result<(), Refusal> {
     let is_browser = header(headers, USER_AGENT).is_some_and(|it| it.starts_with("Mozilla/"));

@@ -128,6 +128,10 @@ impl<S: Sync> FromRequestParts<S> for Segments {
 pub struct Options(Vec<(String, String)>);
 
 impl Options {
+    pub fn into_pairs(self) -> Vec<(String, String)> {
+        self.0
+    }
+
     pub fn text(&self, name: &str) -> Option<&str> {
         let found = self.0.iter().find(|(key, _)| key == name);
         found.map(|(_, value)| &**value).filter(|it| !it.is_empty())

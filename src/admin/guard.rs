@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use axum::{
     body::HttpBody,
-    extract::Request,
-    http::{HeaderMap, StatusCode, Uri, header::LOCATION, request::Parts},
+    extract::{FromRequestParts, Request},
+    http::{
+        HeaderMap, StatusCode, Uri,
+        header::{AUTHORIZATION, LOCATION},
+        request::Parts,
+    },
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -14,6 +18,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use super::{
     Doors, ROUTES, browser,
     error::Refusal,
+    extract::Options,
     legacy::{self, Legacy},
     limits::Limits,
     permission::{self, Need},
@@ -50,7 +55,16 @@ impl Guard {
     async fn pass(&self, request: Request, origin: Arc<Origin>) -> Result<Response, Refusal> {
         let (broker, config) = (&self.broker, self.broker.config());
         let (mut parts, body) = request.into_parts();
-        browser::check_origin(&parts.headers, &config)?;
+        let is_socket = parts.uri.path().starts_with("/ws/");
+        // A browser can set no header on a socket. A page that has a token acts for no visitor.
+        let has_token =
+            is_socket && self.authenticator.takes("token") && take_token(&mut parts).await?;
+        if !(has_token || is_socket && browser::is_listed(&parts.headers, &config)) {
+            // A link from elsewhere may lead to the console, whose page changes nothing by itself.
+            if parts.uri.path() != "/" {
+                browser::check_origin(&parts.headers, &config)?;
+            }
+        }
         if origin.is_private {
             browser::check_host(&parts.headers, &config)?;
         }
@@ -83,6 +97,7 @@ impl Guard {
             Action::Handle(handle) => handle,
             Action::Refuse(what) => return Err(Refusal::unsupported(what)),
         };
+        parts.extensions.insert(self.doors.clone());
         if is_from_peer {
             parts.extensions.insert(self.limits.body.for_peers());
             return Ok(handle(Request::from_parts(parts, body), broker.clone()).await);
@@ -92,7 +107,6 @@ impl Guard {
         let _turn = self.limits.admit(body.size_hint().lower()).await?;
         parts.extensions.insert(caller);
         parts.extensions.insert(origin);
-        parts.extensions.insert(self.doors.clone());
         parts.extensions.insert(self.limits.body);
         let response = handle(Request::from_parts(parts, body), broker.clone()).await;
         // So that a change holds on every broker once its caller hears of it.
@@ -127,6 +141,18 @@ impl Guard {
         let original = Some(&*original).filter(|it| !it.is_empty() && Some(*it) != own.role());
         authenticator.forward(own, original.map(Caller::named).transpose()?)
     }
+}
+
+/// Moves `?token=` to where credentials are looked for.
+async fn take_token(parts: &mut Parts) -> Result<bool, Refusal> {
+    let options = Options::from_request_parts(parts, &()).await?;
+    let token = options
+        .text("token")
+        .map(|it| it.trim_start_matches("Bearer "));
+    let header = token.and_then(|it| format!("Bearer {it}").try_into().ok());
+    Ok(header
+        .map(|it| parts.headers.insert(AUTHORIZATION, it))
+        .is_some())
 }
 
 /// Pulsar takes every path with or without a slash at its end.

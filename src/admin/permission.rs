@@ -31,6 +31,7 @@ pub enum Need {
     ListTopics,
     /// `consume`, granted on the whole namespace.
     ConsumeNamespace,
+    Functions,
     TenantAdmin,
     /// Of the tenant that the body names. Only the handler can check that, and it has to.
     NamedTenantAdmin,
@@ -75,6 +76,10 @@ pub async fn check(
         Need::ListTopics => {
             NamespacePath(namespace) = extract(parts).await?;
             Access::ListTopics(&namespace)
+        }
+        Need::Functions => {
+            NamespacePath(namespace) = extract(parts).await?;
+            Access::ManageFunctions(&namespace)
         }
         Need::ConsumeNamespace => {
             NamespacePath(namespace) = extract(parts).await?;

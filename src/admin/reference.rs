@@ -38,6 +38,7 @@ fn describe(need: Need) -> &'static str {
         Need::EachTopic => "consume each topic in the body",
         Need::ListTopics => "list topics",
         Need::ConsumeNamespace => "consume the namespace",
+        Need::Functions => "functions",
         Need::TenantAdmin => "tenant admin",
         Need::NamedTenantAdmin => "admin of the body's tenant",
         Need::TransactionOwner => "the transaction's role",

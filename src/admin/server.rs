@@ -60,12 +60,12 @@ async fn welcome(arrival: Arrival, guard: Arc<Guard>, mut stopped: watch::Receiv
     match opened {
         Some((Stream::Plain(socket), origin)) => converse(socket, origin, guard, stopped).await,
         Some((Stream::Tls(socket), origin)) => converse(socket, origin, guard, stopped).await,
-        None => {}
+        Some((Stream::Within(_), _)) | None => {}
     }
 }
 
 async fn converse(
-    socket: impl AsyncRead + AsyncWrite + Unpin,
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     origin: Origin,
     guard: Arc<Guard>,
     mut stopped: watch::Receiver<()>,
@@ -82,7 +82,8 @@ async fn converse(
         .header_read_timeout(guard.limits.body.time)
         .max_header_size(head_bytes)
         .max_buf_size(head_bytes.max(BUFFER_BYTES))
-        .serve_connection(TokioIo::new(socket), service);
+        .serve_connection(TokioIo::new(socket), service)
+        .with_upgrades();
     let mut connection = pin!(connection);
     let outcome = tokio::select! {
         outcome = connection.as_mut() => outcome,

@@ -14,11 +14,13 @@ pub mod signing;
 mod tls;
 mod token;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::BoxFuture;
 
 use self::{basic::Passwords, jwt::Jwt, openid::OpenId, token::Tokens};
 pub use self::{
-    entrance::{Arrival, Entrance, Entrances, Origin, Stream},
+    entrance::{Arrival, Entrance, Entrances, Origin, SideDoor, Stream},
     login::Credentials,
     tls::Tls,
 };
@@ -27,6 +29,12 @@ pub use crate::tls::SetupError;
 
 pub const MAX_ROLE_BYTES: usize = 1024;
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
+
+/// Begins the tokens that the broker makes for functions. They need no provider.
+pub const FUNCTION_TOKEN: &str = "geminga-function:";
+
+/// Gives the role of such a token, if it is a function's.
+pub type FunctionCheck = Box<dyn Fn(String) -> BoxFuture<'static, Option<String>> + Send + Sync>;
 
 /// Why credentials are not accepted. The client is told.
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +67,16 @@ impl Caller {
         Self::new(role, None)
     }
 
+    /// The one with these `roles`, for which another broker vouches.
+    pub fn vouched(roles: &[String]) -> Self {
+        let role = |at: usize| roles.get(at).map(|it| it.as_str().into());
+        Self {
+            role: role(0),
+            proxy: role(1),
+            expires_ms: None,
+        }
+    }
+
     /// `None` while authentication is off.
     pub fn role(&self) -> Option<&str> {
         self.role.as_deref()
@@ -71,6 +89,10 @@ impl Caller {
 
     pub fn can_expire(&self) -> bool {
         self.expires_ms.is_some()
+    }
+
+    pub fn expires_ms(&self) -> Option<u64> {
+        self.expires_ms
     }
 
     pub fn is_expired(&self, now_ms: u64) -> bool {
@@ -89,6 +111,7 @@ pub struct Authenticator {
     anonymous: Option<Caller>,
     proxy_roles: Vec<String>,
     authorizes: bool,
+    pub functions: OnceLock<FunctionCheck>,
 }
 
 impl Authenticator {
@@ -101,6 +124,7 @@ impl Authenticator {
         let anonymous = anonymous.map(|role| Caller::new(role, None)).transpose();
         Ok(Self {
             enabled: true,
+            functions: OnceLock::new(),
             certificates: uses(Provider::Tls),
             tokens: (uses(Provider::Token).then(|| Tokens::load(config))).transpose()?,
             open_id: (uses(Provider::OpenId).then(|| OpenId::load(config))).transpose()?,
@@ -139,6 +163,14 @@ impl Authenticator {
         }
         if data.len() > MAX_CREDENTIAL_BYTES {
             return Err(Rejection("the credentials are over 64 KiB"));
+        }
+        if let Some((check, token)) = self
+            .functions
+            .get()
+            .zip(data.strip_prefix(FUNCTION_TOKEN.as_bytes()))
+        {
+            let role = check(String::from_utf8_lossy(token).into()).await;
+            return Caller::named(&role.ok_or(Rejection("no function has this token"))?);
         }
         let caller = match (method, &self.passwords) {
             ("tls", _) if self.takes(method) => tls::identify(origin.certificate.as_ref())?,

@@ -16,6 +16,7 @@ mod compaction;
 pub mod cursors;
 mod error;
 mod following;
+pub mod functions;
 mod health;
 mod intent;
 pub mod isolation;
@@ -114,6 +115,7 @@ struct Shared {
     /// Counts the starts on this metadata.
     run: u64,
     producers_named: AtomicU64,
+    worker: OnceLock<std::sync::Weak<dyn std::any::Any + Send + Sync>>,
 }
 
 impl Broker {
@@ -203,6 +205,7 @@ impl Broker {
             stopping: AtomicBool::new(false),
             changes: Arc::default(),
             run: run?,
+            worker: OnceLock::new(),
             producers_named: AtomicU64::new(0),
         }));
         let chores = [

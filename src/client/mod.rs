@@ -23,7 +23,7 @@ mod url;
 pub use admin::{Admin, topic_path};
 pub use batch::Batch;
 pub use consumer::{Consumer, Delivery, EntryRef, Subscription};
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, Socket};
 pub use error::ClientError;
 pub use line::{Line, Listener, Outbound, Receipt, Way};
 pub use producer::Producer;

@@ -125,6 +125,11 @@ impl Appender {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.unconfirmed.shrink_to_fit();
+        self.writer.shrink();
+    }
+
     pub fn has_unconfirmed(&self) -> bool {
         !self.unconfirmed.is_empty()
     }

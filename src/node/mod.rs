@@ -44,6 +44,7 @@ use crate::{
     clock::{Clock, SystemClock},
     config::{Config, Scheme},
     disk::{Disk, RealDisk},
+    functions::Worker,
     ledger::LedgerClient,
     managed_ledger::LogStore,
     metadata::{MetadataStore, SledStore},
@@ -118,6 +119,7 @@ impl Standalone {
 pub struct Node {
     bound: Vec<(Scheme, SocketAddr)>,
     broker: Broker,
+    worker: Option<Arc<Worker>>,
     /// Standalone's. A cluster node keeps its bookie beside it.
     bookies: Option<Arc<Bookies>>,
     tending: JoinSet<NodeError>,
@@ -137,7 +139,10 @@ impl Node {
         admin::install_metrics();
         let bookies = Bookies::open(&config, &ground, bookies).await?;
         let Ground {
-            metadata, clock, ..
+            metadata,
+            clock,
+            bookies_dir,
+            ..
         } = ground;
         let quorum = bookies.quorum;
         let ledgers =
@@ -154,11 +159,17 @@ impl Node {
         Ok(Self {
             tending: bookies.tend(&ledgers),
             bookies: Some(bookies),
-            ..Self::open_doors(broker, listeners)
+            ..Self::open_doors(
+                broker,
+                listeners,
+                bookies_dir.parent().unwrap_or(&bookies_dir),
+            )
         })
     }
 
-    fn open_doors(broker: Broker, listeners: Listeners) -> Self {
+    fn open_doors(broker: Broker, mut listeners: Listeners, data_dir: &Path) -> Self {
+        let side_door = listeners.broker.side_door();
+        let worker = Worker::start(&broker, &listeners.authenticator, data_dir);
         let close_doors = watch::Sender::new(());
         let closing = || {
             let mut signal = close_doors.subscribe();
@@ -172,13 +183,14 @@ impl Node {
             closing(),
         ));
         doors.spawn(admin::serve(
-            listeners.web,
+            (listeners.web, side_door),
             listeners.authenticator,
             broker.clone(),
             closing(),
         ));
         Self {
             bound: listeners.bound,
+            worker,
             broker,
             bookies: None,
             tending: JoinSet::new(),
@@ -207,6 +219,9 @@ impl Node {
     }
 
     pub async fn shutdown(mut self) -> Result<(), NodeError> {
+        if let Some(worker) = &self.worker {
+            worker.stop().await;
+        }
         // The doors stay open meanwhile, so that the last receipts reach their producers.
         let outcome = self.broker.shutdown().await;
         self.close_doors.send_replace(());

@@ -223,7 +223,9 @@ impl Offload {
     /// Refuses a policy, or the broker's own settings, that could not be carried out.
     pub fn check(&self, config: &Config) -> Result<(), PolicyError> {
         if self.text(S3_ROLE).is_some() {
-            return Err(PolicyError::Unsupported("assuming another AWS role by s3ManagedLedgerOffloadRole"));
+            return Err(PolicyError::Unsupported(
+                "assuming another AWS role by s3ManagedLedgerOffloadRole",
+            ));
         }
         let is_known = self
             .text(PRIORITY)

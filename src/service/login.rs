@@ -48,8 +48,9 @@ impl Login {
             authenticator: authenticator.clone(),
             renewal: None,
         };
-        if !authenticator.is_enabled() {
-            return Ok((login, Caller::default()));
+        // A door that vouches for a client sees to its expiry too.
+        if !authenticator.is_enabled() || origin.vouched.is_some() {
+            return Ok((login, origin.vouched.clone().unwrap_or_default()));
         }
         let (mut method, now_ms) = (connect.auth_method_name(), door.broker.clock().now_ms());
         let own = (authenticator.authenticate(method, connect.auth_data(), origin, now_ms)).await?;

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::BufMut;
 use tokio::{
-    io::{AsyncReadExt, AsyncWrite, ReadHalf},
+    io::{AsyncReadExt, AsyncWrite, DuplexStream, ReadHalf},
     task::JoinHandle,
 };
 use tokio_rustls::server::TlsStream;
@@ -22,6 +22,7 @@ use crate::{
 
 pub(super) enum Reading {
     Plain(OwnedReadHalf),
+    Within(ReadHalf<DuplexStream>),
     Tls(ReadHalf<Box<TlsStream<TcpStream>>>),
 }
 
@@ -30,13 +31,14 @@ impl Reading {
     pub async fn ready(&self) -> io::Result<()> {
         match self {
             Self::Plain(socket) => socket.readable().await,
-            Self::Tls(_) => Ok(()),
+            Self::Tls(_) | Self::Within(_) => Ok(()),
         }
     }
 
     pub async fn read_buf(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
         match self {
             Self::Plain(socket) => socket.read_buf(buffer).await,
+            Self::Within(pipe) => pipe.read_buf(buffer).await,
             Self::Tls(socket) => socket.read_buf(buffer).await,
         }
     }
@@ -49,6 +51,11 @@ pub(super) fn split(stream: Stream, peer: Arc<Peer>) -> (Reading, JoinHandle<io:
             let (reading, writing) = socket.into_split();
             let write = async move { peer.write_to(writing).await };
             (Reading::Plain(reading), tokio::spawn(write))
+        }
+        Stream::Within(pipe) => {
+            let (reading, writing) = tokio::io::split(pipe);
+            let write = async move { peer.write_to(writing).await };
+            (Reading::Within(reading), tokio::spawn(write))
         }
         Stream::Tls(socket) => {
             let (reading, inner) = tokio::io::split(socket);

@@ -128,7 +128,9 @@ impl Workshop {
             .thread_stack_size(STACK_BYTES)
             // Only on Linux does a thread have a priority of its own.
             .on_thread_start(|| {
-                drop(cfg!(target_os = "linux").then(|| rustix::process::nice(NICENESS)))
+                if cfg!(target_os = "linux") {
+                    let _ = rustix::process::nice(NICENESS);
+                }
             })
             .enable_time()
             .build();

@@ -23,7 +23,7 @@ use self::{
     sheet::{Labels, Sheet},
     survey::Overview,
 };
-use super::{permission::Need, table::Routes};
+use super::{extract::Options, permission::Need, table::Routes};
 use crate::broker::Broker;
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -42,13 +42,14 @@ pub(super) fn add_routes(routes: &mut Routes) {
     routes.at("/metrics").get(Need::Scrape, page);
 }
 
-async fn page(State(broker): State<Broker>) -> Response {
-    let parts = stream::once(gather(broker))
+/// `topics=false` is Geminga's own, for those who want only the totals.
+async fn page(State(broker): State<Broker>, options: Options) -> Response {
+    let parts = stream::once(gather(broker, options.text("topics") != Some("false")))
         .flat_map(|(sheet, recorded)| stream::iter(sheet.into_parts().chain([recorded])));
     streaming::respond(TEXT_FORMAT, parts.boxed())
 }
 
-async fn gather(broker: Broker) -> (Sheet, String) {
+async fn gather(broker: Broker, has_topics: bool) -> (Sheet, String) {
     let config = broker.config();
     let settings = &config.monitoring;
     let cluster = Labels::default().and("cluster", &config.network.cluster_name);
@@ -60,7 +61,7 @@ async fn gather(broker: Broker) -> (Sheet, String) {
     {
         tracing::warn!("/metrics lacks some bundles: {error}");
     }
-    let by_topic = settings.topic_level_metrics;
+    let by_topic = settings.topic_level_metrics && has_topics;
     let overview = Overview::take(loaded, by_topic, |name, stats, totals| {
         if by_topic {
             topics::add_topic(&mut sheet, &config, &cluster, name, stats, totals);

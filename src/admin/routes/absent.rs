@@ -8,7 +8,6 @@ use crate::admin::{permission::Need, table::Routes};
 
 const READ: &[Method] = &[Method::GET];
 const ALL: &[Method] = &[Method::GET, Method::PUT, Method::POST, Method::DELETE];
-const FUNCTIONS: &str = "Pulsar Functions";
 const CONNECTORS: &str = "Pulsar IO sources and sinks";
 const PACKAGES: &str = "package management";
 
@@ -16,19 +15,16 @@ pub fn add(routes: &mut Routes) {
     let shadows = routes.at(format!("{TOPIC}/shadowTopics"));
     let methods = [Method::GET, Method::PUT, Method::DELETE];
     shadows.refuse(&methods, Need::TenantAdmin, "shadow topics");
-    for path in [
-        "worker/{name}",
-        "worker/cluster/leader",
-        "worker/cluster/leader/ready",
-        "worker/leader/drain",
-        "worker-stats/{name}",
-    ] {
+    for path in ["worker/leader/drain", "worker/rebalance"] {
         let at = routes.at(format!("/admin/v2/{path}"));
-        at.refuse(&[Method::GET, Method::PUT], Need::SuperUser, FUNCTIONS);
+        at.refuse(
+            &[Method::GET, Method::PUT],
+            Need::SuperUser,
+            "moving functions by hand",
+        );
     }
     // pulsar-manager uses the singular.
     for (root, feature) in [
-        ("functions", FUNCTIONS),
         ("sources", CONNECTORS),
         ("source", CONNECTORS),
         ("sinks", CONNECTORS),

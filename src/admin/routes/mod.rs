@@ -9,6 +9,8 @@ mod bundles;
 mod clusters;
 mod compaction;
 mod configuration;
+mod console;
+mod functions;
 mod grants;
 mod internals;
 mod lookup;
@@ -27,6 +29,7 @@ mod subscriptions;
 mod tenants;
 mod topics;
 mod transactions;
+mod websocket;
 
 use axum::Json;
 
@@ -47,6 +50,8 @@ pub fn all() -> Routes {
     clusters::add(&mut routes);
     compaction::add(&mut routes);
     configuration::add(&mut routes);
+    console::add(&mut routes);
+    functions::add(&mut routes);
     grants::add(&mut routes);
     internals::add(&mut routes);
     lookup::add(&mut routes);
@@ -65,6 +70,7 @@ pub fn all() -> Routes {
     tenants::add(&mut routes);
     topics::add(&mut routes);
     transactions::add(&mut routes);
+    websocket::add(&mut routes);
     routes
 }
 

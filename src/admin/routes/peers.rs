@@ -12,13 +12,16 @@ use crate::{
         error::Refusal, extract::Segments, limits::read_body, permission::Need, table::Routes,
     },
     broker::Broker,
-    cluster::transport::{MAX_CALL_BYTES, PEERS_PATH},
+    cluster::transport::{LINE, MAX_CALL_BYTES, PEERS_PATH},
 };
 
 pub fn add(routes: &mut Routes) {
     routes
         .at(format!("{PEERS_PATH}{{call}}"))
         .post(Need::SuperUser, answer);
+    routes
+        .at(format!("{PEERS_PATH}{LINE}"))
+        .get(Need::SuperUser, super::websocket::line);
 }
 
 async fn answer(
@@ -37,6 +40,7 @@ async fn answer(
         read_body(request, MAX_CALL_BYTES).await?,
     );
     let own = [
+        crate::functions::CALLS,
         internals::CALLS,
         messages::CALLS,
         produce::CALLS,

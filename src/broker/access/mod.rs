@@ -36,6 +36,7 @@ pub enum Access<'a> {
     ListTopics(&'a NamespaceName),
     /// Clearing backlogs and unsubscribing across the namespace.
     ConsumeNamespace(&'a NamespaceName),
+    ManageFunctions(&'a NamespaceName),
     /// Anything within the tenant of this name.
     ManageTenant(&'a str),
     ManageBroker,
@@ -134,6 +135,7 @@ impl<'a> Authorizer<'a> {
             Access::Inspect(topic) => format!("consume from {topic}"),
             Access::ListTopics(namespace) => format!("list the topics of {namespace}"),
             Access::ConsumeNamespace(namespace) => format!("consume from all of {namespace}"),
+            Access::ManageFunctions(namespace) => format!("manage the functions of {namespace}"),
             // The tests of Go's admin client match on these words, and bring no credentials.
             // Other roles do not learn which tenants there are.
             Access::ManageTenant(tenant)
@@ -160,8 +162,15 @@ impl<'a> Authorizer<'a> {
             }
             Access::ListTopics(namespace) => (namespace, None, &[Produce, Consume]),
             Access::ConsumeNamespace(namespace) => (namespace, None, &[Consume]),
+            Access::ManageFunctions(namespace) => (namespace, None, &[Action::Functions]),
         };
-        if self.is_tenant_admin(role, namespace.tenant()).await? {
+        let uses = (any_of.contains(&Consume), any_of.contains(&Produce));
+        let is_own = (topic.is_some() || matches!(access, Access::ListTopics(_)))
+            && self
+                .broker
+                .is_within_reach(role, (namespace, topic), uses)
+                .await?;
+        if is_own || self.is_tenant_admin(role, namespace.tenant()).await? {
             return Ok(true);
         }
         let config = self.broker.config();

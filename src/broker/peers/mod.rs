@@ -18,7 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Broker, BrokerError, serving::Owner};
-use crate::{cluster::Member, names::TopicName};
+use crate::{client::Socket, cluster::Member, names::TopicName};
 
 /// How long a call follows a log whose owner is changing or cannot be reached.
 const PURSUIT_TIME: Duration = Duration::from_secs(25);
@@ -144,8 +144,23 @@ impl Broker {
         serde_json::from_slice(&reply).map_err(|why| unreadable(C::NAME, why))?
     }
 
+    /// A connection of the binary protocol to another broker, for a client that is known here.
+    pub async fn open_line(
+        &self,
+        to: &Member,
+        guest: &str,
+    ) -> Result<Box<dyn Socket>, BrokerError> {
+        let opened = match &self.0.seat {
+            Some(seat) => seat.transport.open_line(to, guest).await,
+            None => Err("this broker is in no cluster".into()),
+        };
+        opened.map_err(|why| {
+            BrokerError::Unavailable(format!("broker {} cannot be reached: {why}", to.id))
+        })
+    }
+
     /// A frozen or cut-off broker closes no socket, so only the end of its session ends the wait.
-    async fn departure(&self, member: &Member) {
+    pub async fn departure(&self, member: &Member) {
         loop {
             sleep(MEMBER_CHECK).await;
             if !self.members().iter().any(|it| it.id == member.id) {

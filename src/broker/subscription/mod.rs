@@ -307,6 +307,9 @@ impl Subscription {
             }
         }
         self.serve_waiters(None, now);
+        if self.group.is_none() {
+            self.waiters.shrink_to_fit();
+        }
         Ok(())
     }
 

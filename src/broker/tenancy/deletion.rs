@@ -204,6 +204,7 @@ impl Broker {
         for topic in self.unsettled().iter().filter(|it| it.namespace() == name) {
             self.roll_forward(topic).await?;
         }
+        self.delete_functions_of(name).await?;
         self.delete_namespace_schemas(name).await?;
         self.delete_resource_quotas(name).await?;
         catalog.remove(&local_policies_path(name)).await?;

@@ -99,6 +99,11 @@ impl Producers {
         }
     }
 
+    /// For a topic that has no clients.
+    pub fn shrink(&mut self) {
+        self.owed.shrink_to_fit();
+    }
+
     pub fn unconfirmed_bytes(&self) -> u64 {
         self.unconfirmed_bytes
     }
@@ -171,7 +176,6 @@ impl Producers {
         if self.attached.is_empty() {
             // Emptied collections keep their memory.
             (self.attached, self.by_name) = Default::default();
-            self.owed.shrink_to_fit();
         }
         Some(*producer)
     }

@@ -165,8 +165,12 @@ impl TopicTask {
         self.chores.due_ms = None;
         if self.has_clients() {
             self.chores.used_ms = u64::MAX;
-        } else if self.chores.used_ms == u64::MAX {
-            self.chores.used_ms = now.ms;
+        } else {
+            if self.chores.used_ms == u64::MAX {
+                self.chores.used_ms = now.ms;
+            }
+            self.producers.shrink();
+            self.log.shrink();
         }
         if self.name.is_persistent() {
             self.check_ages(now);

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
     Request, StatusCode, Uri,
     client::conn::http1::{self, SendRequest},
-    header::{AUTHORIZATION, CONTENT_TYPE, HOST},
+    header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, UPGRADE},
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -18,9 +18,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{MAX_CALL_BYTES, PEERS_PATH, Transport};
+use super::{GUEST_HEADER, LINE, MAX_CALL_BYTES, PEERS_PATH, Transport};
 use crate::{
     auth::{Credentials, SetupError},
+    client::Socket,
     cluster::Member,
     config::Config,
     host::TcpStream,
@@ -72,7 +73,7 @@ async fn speak(
     socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) -> Result<Connection, Failure> {
     let (connection, driver) = http1::handshake(TokioIo::new(socket)).await?;
-    tokio::spawn(driver);
+    tokio::spawn(driver.with_upgrades());
     Ok(connection)
 }
 
@@ -170,6 +171,37 @@ impl Transport for Http {
         outcome
             .unwrap_or_else(|late| Err(late.into()))
             .map_err(|it| it.to_string())
+    }
+
+    async fn open_line(&self, to: &Member, guest: &str) -> Result<Box<dyn Socket>, String> {
+        let open = async {
+            let url = to.urls.web(self.wants_tls).parse::<Uri>()?;
+            let mut request = Request::get(format!("{PEERS_PATH}{LINE}"))
+                .header(HOST, url.authority().map_or("", |it| it.as_str()))
+                .header(CONNECTION, "upgrade")
+                .header(UPGRADE, "pulsar")
+                .header(GUEST_HEADER, guest);
+            if let Some(header) = self.credentials.header().await? {
+                request = request.header(AUTHORIZATION, header);
+            }
+            let mut connection = self.connect(&url).await?;
+            let reply = connection
+                .send_request(request.body(Full::default())?)
+                .await?;
+            match reply.status() {
+                StatusCode::SWITCHING_PROTOCOLS => {
+                    Ok(TokioIo::new(hyper::upgrade::on(reply).await?))
+                }
+                status => Err::<_, Failure>(format!("it answers {status}").into()),
+            }
+        };
+        match timeout(2 * CONNECT_TIME, open)
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+        {
+            Ok(socket) => Ok(Box::new(socket)),
+            Err(cause) => Err(cause.to_string()),
+        }
     }
 
     async fn is_down(&self, member: &Member) -> bool {

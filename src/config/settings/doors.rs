@@ -31,7 +31,7 @@ settings! {
     "functionsPythonCommand" python_command: String = "python3";
     /// The `java` of a JDK, 17 or later.
     "functionsJavaCommand" java_command: String = "java";
-    /// Has `pulsar-client` and `pulsar-functions-api` with what they need, as in `/opt/pulsar-jars/*`.
+    /// Has `pulsar-client`, `pulsar-functions-api` and `jackson-databind` with what they need, as in `/opt/pulsar-jars/*`.
     "functionsJavaClassPath" java_class_path: Option<String> = "";
     /// The largest upload.
     "functionsMaxPackageSizeMB" package_mb: u32 = "100", 1..=1024;

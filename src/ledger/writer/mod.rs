@@ -111,6 +111,11 @@ impl LedgerWriter {
         joined
     }
 
+    /// Gives up spare room.
+    pub fn shrink(&mut self) {
+        self.replication.shrink();
+    }
+
     pub fn confirmed(&self) -> Extent {
         self.replication.confirmed()
     }

@@ -72,6 +72,10 @@ impl Replication {
         self.appended
     }
 
+    pub fn shrink(&mut self) {
+        self.pending.shrink_to_fit();
+    }
+
     pub fn confirmed(&self) -> Extent {
         self.confirmed
     }

@@ -279,6 +279,12 @@ impl ManagedLedger {
         self.queue.extend(entries);
     }
 
+    /// Gives up spare room, for a topic that has no clients.
+    pub fn shrink(&mut self) {
+        self.queue.shrink_to_fit();
+        self.appender.iter_mut().for_each(Appender::shrink);
+    }
+
     /// Returns whether that has lifted the pause.
     pub fn set_paused(&mut self, reason: Pause, paused: bool) -> bool {
         let (bit, before) = (1 << reason as u8, self.pauses);

@@ -96,7 +96,7 @@ impl ClusterNode {
                 own.storage =
                     Some(Storage::start(&mut config, disk, &ground.data_dir, store).await?);
             }
-            own.serve(config, listeners, ground.clock).await
+            own.serve(config, listeners, ground.clock, &ground.data_dir).await
         };
         match started.await {
             Ok(()) => Ok(own),
@@ -112,6 +112,7 @@ impl ClusterNode {
         mut config: Config,
         listeners: Option<Listeners>,
         clock: Arc<dyn Clock>,
+        data_dir: &Path,
     ) -> Result<(), NodeError> {
         let listeners = listeners.map(|it| (it.settle_ports(&mut config), it));
         let config = Arc::new(config);
@@ -137,7 +138,7 @@ impl ClusterNode {
             }
             let joining = Joining { store, transport };
             let broker = Broker::join(config.clone(), joining, logs, quorum, clock, ports).await?;
-            self.node = Some(Node::open_doors(broker, listeners));
+            self.node = Some(Node::open_doors(broker, listeners, data_dir));
         }
         let store = Some(self.stores.ledgers.clone());
         self.healer = Some(Healer::start(&config, ledgers, store, own));
