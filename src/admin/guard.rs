@@ -22,6 +22,7 @@ use super::{
     legacy::{self, Legacy},
     limits::Limits,
     permission::{self, Need},
+    relay,
     table::Action,
 };
 use crate::{
@@ -108,7 +109,12 @@ impl Guard {
         parts.extensions.insert(caller);
         parts.extensions.insert(origin);
         parts.extensions.insert(self.limits.body);
-        let response = handle(Request::from_parts(parts, body), broker.clone()).await;
+        let relay_to = parts.headers.get(relay::HEADER).cloned();
+        let request = Request::from_parts(parts, body);
+        let response = match relay_to.filter(|_| broker.is_clustered()) {
+            Some(to) => relay::serve(broker, &to, request).await?,
+            None => handle(request, broker.clone()).await,
+        };
         // So that a change holds on every broker once its caller hears of it.
         if may_change && response.status().is_success() {
             broker.catch_up_others().await;

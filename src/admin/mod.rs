@@ -11,6 +11,7 @@ mod metrics;
 mod permission;
 #[cfg(test)]
 mod reference;
+mod relay;
 mod routes;
 mod server;
 mod stall;

@@ -41,6 +41,7 @@ async fn answer(
     );
     let own = [
         crate::functions::CALLS,
+        crate::admin::relay::CALLS,
         internals::CALLS,
         messages::CALLS,
         produce::CALLS,

@@ -1,0 +1,108 @@
+//! Carries a request to another broker for a caller that cannot follow a redirect there, such as a
+//! web page. The broker that it came to has checked its permission.
+
+use axum::{
+    body::{Body, to_bytes},
+    extract::Request,
+    http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ROUTES,
+    error::Refusal,
+    legacy::Legacy,
+    limits::{Limits, read_body},
+    table::Action,
+};
+use crate::{
+    auth::Caller,
+    broker::{Broker, BrokerError, peers::calls},
+    cluster::Member,
+};
+
+/// `owner`, or for a metrics page a broker's id.
+pub const HEADER: &str = "x-geminga-relay";
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_HOPS: usize = 4;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Elsewhere(Box<Member>),
+    Given {
+        status: u16,
+        kind: Option<String>,
+        body: String,
+    },
+}
+
+calls! {
+    Relayed "relayed-request" { method: String, target: String, is_legacy: bool, roles: Vec<String>, body: String } -> Answer = |broker| {
+        let invalid = |why: &dyn ToString| BrokerError::Invalid(why.to_string());
+        let body = Body::from(STANDARD.decode(body).map_err(|it| invalid(&it))?);
+        let request = Request::builder().method(&*method).uri(target).body(body);
+        let mut request = request.map_err(|it| invalid(&it))?;
+        let extensions = request.extensions_mut();
+        extensions.insert(Caller::vouched(&roles));
+        extensions.insert(Limits::new(&broker.config()).body);
+        if is_legacy {
+            extensions.insert(Legacy);
+        }
+        let (mut head, body) = run(broker, request).await.into_response().into_parts();
+        if let Some(owner) = head.extensions.remove() {
+            return Ok(Answer::Elsewhere(owner));
+        }
+        let body = to_bytes(body, MAX_REPLY_BYTES).await;
+        let body = body.map_err(|_| invalid(&"the answer is too large to be relayed: ask that broker"))?;
+        let kind = head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        Ok(Answer::Given { status: head.status.as_u16(), kind: kind.map(Into::into), body: STANDARD.encode(body) })
+    };
+}
+
+async fn run(broker: &Broker, mut request: Request) -> Result<Response, Refusal> {
+    let route = ROUTES.find(request.method(), request.uri().path())?;
+    request.extensions_mut().insert(route.pattern.clone());
+    match &route.action {
+        Action::Handle(handle) => Ok(handle(request, broker.clone()).await),
+        Action::Refuse(what) => Err(Refusal::unsupported(what)),
+    }
+}
+
+pub async fn serve(broker: &Broker, to: &HeaderValue, request: Request) -> Result<Response, Refusal> {
+    let (parts, body) = request.into_parts();
+    let body = read_body(Request::from_parts(parts.clone(), body), MAX_REQUEST_BYTES).await?;
+    let roles = parts.extensions.get::<Caller>().into_iter().flat_map(Caller::roles);
+    let call = Relayed {
+        method: parts.method.to_string(),
+        target: parts.uri.to_string(),
+        is_legacy: parts.extensions.get::<Legacy>().is_some(),
+        roles: roles.map(Into::into).collect(),
+        body: STANDARD.encode(&body),
+    };
+    let mut there = if to == "owner" {
+        let mut response = run(broker, Request::from_parts(parts, body.into())).await?;
+        match response.extensions_mut().remove::<Box<Member>>() {
+            Some(owner) => *owner,
+            None => return Ok(response),
+        }
+    } else if parts.method == Method::GET && parts.uri.path() == "/metrics" {
+        let found = broker.members().into_iter().find(|it| *to == it.id);
+        found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no broker has that id"))?
+    } else {
+        return Err(Refusal::bad_request("X-Geminga-Relay may name a broker only for /metrics"));
+    };
+    for _ in 0..MAX_HOPS {
+        match broker.ask(&there, call.clone()).await? {
+            Answer::Elsewhere(owner) => there = *owner,
+            Answer::Given { status, kind, body } => {
+                let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+                let kind = kind.map(|it| [(CONTENT_TYPE, it)]);
+                return Ok((status, kind, STANDARD.decode(body).unwrap_or_default()).into_response());
+            }
+        }
+    }
+    Err(BrokerError::Unavailable("the topic is moving between brokers".into()).into())
+}
