@@ -12,6 +12,7 @@ mod cold;
 mod config;
 mod console;
 mod disk;
+mod embedded;
 #[cfg(test)]
 mod fixtures;
 mod functions;
@@ -31,4 +32,7 @@ mod sql;
 mod tls;
 mod websocket;
 
+// The binary's way in, and no part of the library's interface.
+#[doc(hidden)]
 pub use cli::run;
+pub use embedded::TestBroker;

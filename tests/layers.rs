@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["auth", "broker", "cluster", "policy"],
     &["console", "functions", "sql", "websocket"],
     &["admin", "service"],
-    &["cli", "node"],
+    &["cli", "embedded", "node"],
     &["simulation"],
 ];
 

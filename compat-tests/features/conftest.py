@@ -89,7 +89,7 @@ def s3(tmp_path, serve):
     keys = ("tester", "a secret for tests")
     env = {"MINIO_ROOT_USER": keys[0], "MINIO_ROOT_PASSWORD": keys[1], "HOME": str(tmp_path)}
     env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-    command = [CACHE / "minio/bin/minio", "server", "--quiet", tmp_path / "s3"]
+    command = [CACHE / "servers/bin/minio", "server", "--quiet", tmp_path / "s3"]
     command += ["--address", f"{HOST}:{port}", "--console-address", f"{HOST}:{console}"]
     server = serve(command, port, env)
     server.keys, server.url = keys, f"http://{HOST}:{port}"

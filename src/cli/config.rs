@@ -10,7 +10,7 @@ use clap::Args;
 
 use super::{Failure, note};
 use crate::{
-    config::{Config, ConfigError, Loaded, Sources, declarations, escape},
+    config::{Config, ConfigError, Loaded, Sources, declarations, escape, is_known},
     node,
 };
 
@@ -48,12 +48,18 @@ pub struct Options {
     /// Print the keys that have no effect instead
     #[arg(long, conflicts_with_all = ["changed", "origins"])]
     ignored: bool,
+    /// Print the variables that are named exactly like one of Pulsar's settings, as a settings file
+    #[arg(long, exclusive = true)]
+    variables: bool,
     /// Do not read the certificates, keys and password files that the settings name
     #[arg(long)]
     skip_files: bool,
 }
 
 pub fn run(options: Options) -> Result<(), Failure> {
+    if options.variables {
+        return print(&variables());
+    }
     let loaded = options.sources.load()?;
     if !options.skip_files {
         node::check_files(&loaded.config)?;
@@ -67,6 +73,18 @@ pub fn run(options: Options) -> Result<(), Failure> {
     } else {
         options.list(&loaded.config)
     };
+    print(&text)
+}
+
+fn variables() -> String {
+    let lines = env::vars_os().filter_map(|(key, value)| {
+        let key = key.to_str().filter(|it| is_known(it))?;
+        Some(format!("{key}={}\n", escape(&value.to_string_lossy())))
+    });
+    lines.collect()
+}
+
+fn print(text: &str) -> Result<(), Failure> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

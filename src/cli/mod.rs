@@ -16,7 +16,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 type Failure = Box<dyn Error>;
 
@@ -56,6 +56,8 @@ enum Command {
     Config(config::Options),
     /// Make keys and tokens, and check tokens.
     Tokens(tokens::Options),
+    /// Print a shell's completions.
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process's arguments name.
@@ -72,6 +74,7 @@ pub fn run() -> ExitCode {
         Some(Command::Sql(options)) => sql::run(&options),
         Some(Command::Config(options)) => config::run(options),
         Some(Command::Tokens(options)) => tokens::run(options),
+        Some(Command::Completions { shell }) => completions(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -85,6 +88,12 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "geminga", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// Unlike `eprintln!`, this does not panic when nobody reads standard error any more.

@@ -23,5 +23,6 @@ pub use listeners::Scheme;
 pub use load::{Loaded, Sources};
 pub use properties::escape;
 pub use settings::{Config, Declaration, MAX_PARTITIONS, declaration, declarations, grouped};
+pub use unknown::is_known;
 pub use value::{Digest, Login, Provider, StartAt, TopicType, Value};
 pub use zookeeper::ZooKeeperUrl;

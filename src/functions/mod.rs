@@ -81,6 +81,8 @@ impl Worker {
         if !broker.config().doors.functions_enabled {
             return None;
         }
+        // Testcontainers waits for these words.
+        tracing::info!("Function worker service started");
         let worker = Arc::new(Self {
             broker: broker.clone(),
             folder: data_dir.join("functions"),
