@@ -31,29 +31,44 @@ impl TestBroker {
 
     /// The same with settings, each as `KEY=VALUE`. The environment is not read.
     pub fn start_with(settings: &[&str]) -> io::Result<Self> {
-        let own = ["brokerServicePort=0", "webServicePort=0", "advertisedAddress=127.0.0.1"];
+        let own = [
+            "brokerServicePort=0",
+            "webServicePort=0",
+            "advertisedAddress=127.0.0.1",
+        ];
         let overrides = Vec::from_iter(own.iter().chain(settings).map(|it| it.to_string()));
-        let sources = Sources { overrides: &overrides, ..Sources::default() };
+        let sources = Sources {
+            overrides: &overrides,
+            ..Sources::default()
+        };
         let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidInput, why);
         let config = sources.load().map_err(|it| invalid(it.to_string()))?.config;
         let folder = tempfile::Builder::new().prefix("geminga-").tempdir()?;
         let ((tell, told), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
-        let thread = thread::Builder::new().name("geminga".into()).spawn(move || {
-            let serve = async {
-                let started = Standalone::start(config, folder.path(), None).await;
-                let own = started.map_err(|it| io::Error::other(it.to_string()))?;
-                let _ = tell.send(Ok(own.node.urls()));
-                let _ = stopped.await;
-                // Whatever it could not store is about to be deleted.
-                let _ = own.shutdown().await;
-                Ok(())
-            };
-            let runtime = runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build();
-            if let Err(error) = runtime.and_then(|it| it.block_on(serve)) {
-                let _ = tell.send(Err(error));
-            }
-        })?;
-        let mut broker = Self { urls: Vec::new(), running: Some((stop, thread)) };
+        let thread = thread::Builder::new()
+            .name("geminga".into())
+            .spawn(move || {
+                let serve = async {
+                    let started = Standalone::start(config, folder.path(), None).await;
+                    let own = started.map_err(|it| io::Error::other(it.to_string()))?;
+                    let _ = tell.send(Ok(own.node.urls()));
+                    let _ = stopped.await;
+                    // Whatever it could not store is about to be deleted.
+                    let _ = own.shutdown().await;
+                    Ok(())
+                };
+                let runtime = runtime::Builder::new_multi_thread()
+                    .worker_threads(THREADS)
+                    .enable_all()
+                    .build();
+                if let Err(error) = runtime.and_then(|it| it.block_on(serve)) {
+                    let _ = tell.send(Err(error));
+                }
+            })?;
+        let mut broker = Self {
+            urls: Vec::new(),
+            running: Some((stop, thread)),
+        };
         broker.urls = told.recv().map_err(io::Error::other)??;
         Ok(broker)
     }

@@ -298,7 +298,7 @@ fn clients_on_an_http_url_find_the_broker() {
 fn what_is_not_supported_is_refused_by_name() {
     let broker = Broker::start();
     for (named, request) in [
-        ("offloading", "PUT ~/t/offload {}"),
+        ("shadow", "GET ~/t/shadowTopics"),
         ("shadow", r#"PUT ~/t {"PULSAR.SHADOW_SOURCE":"s"}"#),
     ] {
         assert!(ask(&broker, 501, request).body.contains(named), "{request}");

@@ -24,7 +24,10 @@ async fn two_run_side_by_side_within_a_runtime_and_end_when_dropped() {
 
 #[test]
 fn a_bad_setting_is_an_error_that_names_it() {
-    for (setting, named) in [("maxMessageSize=big", "maxMessageSize"), ("bookiePort=1", "bookiePort")] {
+    for (setting, named) in [
+        ("maxMessageSize=big", "maxMessageSize"),
+        ("bookiePort=1", "bookiePort"),
+    ] {
         let error = TestBroker::start_with(&[setting]).unwrap_err();
         assert!(error.to_string().contains(named), "{error}");
     }

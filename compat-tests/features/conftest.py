@@ -9,6 +9,7 @@ from runner.broker import HOST, Geminga, free_ports
 from runner.cluster import Cluster
 from runner.commands import CACHE
 from runner.credentials import jwt
+
 from support import BINARY, Site, eventually
 
 KEY = b"thirty-two bytes for tests alone"
@@ -95,7 +96,8 @@ def s3(tmp_path, serve):
     server.keys, server.url = keys, f"http://{HOST}:{port}"
     server.api = minio.Minio(f"{HOST}:{port}", *keys, secure=False, region="us-east-1")
     server.api.make_bucket("cold")
-    server.names = lambda: sorted(it.object_name for it in server.api.list_objects("cold"))
+    listed = lambda: server.api.list_objects("cold", recursive=True)  # noqa: E731
+    server.names = lambda: sorted(it.object_name for it in listed())
     server.settings = {
         "managedLedgerOffloadDriver": "aws-s3",
         "s3ManagedLedgerOffloadBucket": "cold",

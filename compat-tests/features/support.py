@@ -17,7 +17,7 @@ from runner.commands import ROOT
 
 HERE = Path(__file__).parent
 BINARY = Path(os.environ.get("GEMINGA_BINARY", ROOT / "target/debug/geminga")).resolve()
-PATIENCE = int(os.environ.get("PATIENCE", 90))
+PATIENCE = int(os.environ.get("GEMINGA_TEST_PATIENCE", 120))
 NS = "admin/v2/namespaces/public/default"
 KEEP_ALL = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 _WEB = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pulsar
 import pytest
-import test_functions
 from playwright.sync_api import expect, sync_playwright
 from pulsar import schema as s
+
+import test_functions
 from support import KEEP_ALL, NS, PATIENCE, at, eventually, receive, small_ledgers
 
 TOPIC = "topic/persistent/public/default"
@@ -166,11 +167,17 @@ def test_a_stuck_subscription_says_why(start, console):
     console.open(site, f"{TOPIC}/t")
     reasons = {"absent": "No consumer", "full": f"No permits: {MARKUP}", "slow": "Rate limit"}
     reasons |= {"unacked": "limit of unacknowledged", "keys": "Held keys", "delayed": "Delay: 1"}
-    card = lambda name: console.page.locator("section", has=console.page.get_by_role("heading", name=re.compile(f"^{name} ")))  # noqa: E731
+    card = lambda name: console.page.locator(
+        "section", has=console.page.get_by_role("heading", name=re.compile(f"^{name} "))
+    )  # noqa: E731
     for name, reason in reasons.items():
         expect(card(name)).to_contain_text(reason)
     console.photograph("topic")
-    for verb, fields, backlog in [("Skip", {"Entries": 7}, 94), ("Reset", {}, 101), ("Clear", {}, 0)]:
+    for verb, fields, backlog in [
+        ("Skip", {"Entries": 7}, 94),
+        ("Reset", {}, 101),
+        ("Clear", {}, 0),
+    ]:
         console.click(verb, card("absent"))
         console.answer(verb, **fields)
         expect(card("absent")).to_contain_text(f"backlog {backlog} ")
@@ -201,6 +208,10 @@ def test_one_node_shows_the_whole_cluster(start, console):
     console.click("Create subscription")
     console.answer("Create subscription", Name="near")
     console.shows("near")
+    console.open(site, f"{TOPIC}/in?tab=messages")
+    console.click("Publish")
+    console.answer("Publish", Value="by relay")
+    console.shows("by relay")
     for place, text in [
         (f"{TOPIC}/in?tab=messages", "from afar"),
         (f"{TOPIC}/in?tab=ledgers", "bookies"),
@@ -235,3 +246,14 @@ def test_a_page_uses_websockets_beside_a_binary_client(start, console):
     )
     assert heard == ["to the page", "ok"]
     assert site.read_all("up") == [b"from the page"]
+
+
+def test_pages_of_large_batches_leave_no_gap(start):
+    site, page = start(KEEP_ALL), "geminga/v1/messages/public/default/t"
+    packed = {"batching_enabled": True, "batching_max_publish_delay_ms": 60_000}
+    site.send("t", (b"%d" % it for it in range(4000)), batching_max_messages=800, **packed)
+    found, place = [], ""
+    while (shown := site.get(page + place))["messages"]:
+        found[:0] = [int(it["value"]) for it in shown["messages"]]
+        place = f"?before={shown['first']}"
+    assert found == list(range(4000))

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from runner.commands import CACHE, MAVEN, SUITE, require
+
 from support import KEEP_ALL, PATIENCE, at, eventually
 
 pytestmark = pytest.mark.slow

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from pulsar import schema as s
 from runner.commands import CACHE, ROOT
+
 from support import HERE, KEEP_ALL, NS, at, eventually, form, receive
 
 ALL = "admin/v3/functions/public/default"
@@ -129,6 +130,21 @@ def test_effectively_once_stores_each_result_once(start):
     assert site.read_all("out") == wanted
 
 
+@pytest.mark.parametrize("runtime", SHOUTS)
+def test_effectively_once_hands_a_partition_to_a_new_instance(start, runtime):
+    site, code = start(ON | {"brokerDeduplicationEnabled": "true"}), (*SHOUTS[runtime], runtime)
+    site.call("PUT", f"{at('in')}/partitions", 2)
+    options = {"processingGuarantees": "EFFECTIVELY_ONCE", "subscriptionPosition": "Earliest"}
+    deploy(site, *code, source="in-partition-1", output="out", parallelism=2, **options)
+    for count, verb in [(2, "stop"), (4, "start")]:
+        site.call("POST", f"{F}/1/{verb}")
+        eventually(lambda: len(consumers(site, "in-partition-1")) == count // 2)  # noqa: B023
+        for partition in "01":
+            site.send(f"in-partition-{partition}", ["x"], **TEXT)
+        eventually(lambda: len(site.read_all("out")) == count)  # noqa: B023
+    assert not site.get(f"{F}/1/status")["latestSystemExceptions"]
+
+
 def test_each_key_stays_with_one_instance(start):
     site = start(ON)
     deploy(site, SHOUT, "shout.Who", output="out", parallelism=2, retainKeyOrdering=True)
@@ -161,8 +177,20 @@ def test_java_takes_schemas_from_its_types(start):
     deploy(site, JAR, "Total", "JAVA", output="out")
     site.send("in", [b'{"count": 6, "price": 7}'])
     eventually(lambda: site.read_all("out") == [(42).to_bytes(4, "big")])
-    kinds = [site.get(f"admin/v2/schemas/public/default/{it}/schema")["type"] for it in ("in", "out")]
+    kinds = [
+        site.get(f"admin/v2/schemas/public/default/{it}/schema")["type"] for it in ("in", "out")
+    ]
     assert kinds == ["JSON", "INT32"]
+
+    class Order(s.Record):
+        count = s.Integer(required=True)
+        price = s.Integer(required=True)
+
+    site.call("DELETE", F)
+    site.producer("avro", schema=s.AvroSchema(Order))
+    deploy(site, JAR, "Total", "JAVA", source="avro", inputs=["avro"], output="out")
+    site.send("avro", [Order(count=2, price=3)], schema=s.AvroSchema(Order))
+    eventually(lambda: site.read_all("out")[-1] == (6).to_bytes(4, "big"))
 
 
 @pytest.mark.parametrize(

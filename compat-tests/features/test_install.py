@@ -4,10 +4,11 @@ import shutil
 import subprocess
 import tarfile
 
-import conftest
 import pytest
-import test_functions
 from runner.commands import ROOT
+
+import conftest
+import test_functions
 from support import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]

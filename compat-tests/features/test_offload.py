@@ -10,6 +10,7 @@ from azure.storage.blob import BlobServiceClient
 from minio.commonconfig import CopySource
 from runner.broker import HOST, free_ports
 from runner.commands import CACHE
+
 from support import HERE, NS, at, eventually, receive, small_ledgers
 
 AT_ONCE = {
@@ -200,7 +201,9 @@ def test_azure(start, serve, tmp_path, monkeypatch):
     [port], key = free_ports(1), base64.b64encode(b"a key for tests").decode()
     command = [HERE / "web/node_modules/.bin/azurite-blob", "--silent", "--disableTelemetry"]
     command += ["--blobHost", HOST, "--blobPort", str(port), "--location", tmp_path]
-    serve([*command, "--skipApiVersionCheck"], port, os.environ | {"AZURITE_ACCOUNTS": f"own:{key}"})
+    serve(
+        [*command, "--skipApiVersionCheck"], port, os.environ | {"AZURITE_ACCOUNTS": f"own:{key}"}
+    )
     url = f"http://{HOST}:{port}/own"
     service = BlobServiceClient(url, {"account_name": "own", "account_key": key})
     container = service.create_container("cold")
@@ -234,3 +237,15 @@ def test_only_a_super_user_chooses_a_folder_or_an_endpoint(start, token, tmp_pat
     code, _ = site.acting_as(token("owner")).http("POST", f"{NS}/offloadPolicies", folder(tmp_path))
     assert code == 403
     site.call("POST", f"{NS}/offloadPolicies", folder(tmp_path))
+
+
+def test_objects_go_even_when_their_keys_went_with_the_topic(start, s3):
+    wrong = {"s3ManagedLedgerOffloadCredentialSecret": "not the secret"}
+    site = start(small_ledgers(10) | s3.settings | AT_ONCE | wrong)
+    site.call("PUT", at("t"))
+    keys = {key: it for key, it in s3.settings.items() if "Credential" in key}
+    site.call("POST", f"{at('t')}/offloadPolicies", keys)
+    site.send("t", payloads(15))
+    site.await_cold("t")
+    site.call("DELETE", at("t"))
+    eventually(lambda: not s3.names(), "objects to go")

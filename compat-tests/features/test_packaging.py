@@ -7,10 +7,11 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-import test_functions
 from runner.broker import HOST, free_ports
 from runner.commands import CACHE, ROOT
 from runner.relay import SOURCE, relay
+
+import test_functions
 from support import BINARY, Site, receive
 
 TESTCONTAINERS = "bin/apply-config-from-env.py conf/standalone.conf && exec bin/pulsar standalone"
@@ -33,7 +34,7 @@ def test_the_launcher_takes_pulsars_flags_variables_and_a_remapped_port(home, se
     env |= {"PULSAR_PREFIX_brokerServicePort": str(port), "PULSAR_PREFIX_bindAddress": HOST}
     env |= {"PULSAR_MEM": "-Xmx1g"}
     flags = "--no-functions-worker -nss --advertised-address=localhost --num-bookies 2"
-    command = ["bash", "-c", f"cd {home} && {TESTCONTAINERS} {flags}"]
+    command = ["bash", "-c", f"cd {home} && {TESTCONTAINERS} {flags} >printed"]
     server = serve(command, web, env)
     mapped = stack.enter_context(relay(port))
     urls = {"web_url": f"http://{HOST}:{web}", "service_url": f"pulsar://{HOST}:{mapped}"}
@@ -43,7 +44,10 @@ def test_the_launcher_takes_pulsars_flags_variables_and_a_remapped_port(home, se
     site.call("PUT", "admin/v2/persistent/public/default/t/subscription/test", "earliest")
     site.send("t", [b"kept"])
 
+    assert run(home / "bin/healthy", env=env).returncode == 0
+    assert "messaging service is ready" in (home / "printed").read_text()
     server.stop()
+    assert run(home / "bin/healthy", env=env).returncode
     assert run(home / "bin/pulsar-admin", "brokers", "healthcheck", env=env).returncode
     server.start()
     assert receive(site.subscribe("t"), 1)[0].data() == b"kept"
@@ -58,7 +62,7 @@ def test_the_launcher_names_what_it_refuses(home):
         refused = run(home / "bin/pulsar", *words)
         assert refused.returncode == 1 and words[-1] in refused.stderr
     (home / "data/standalone").mkdir()
-    assert "Pulsar's own files" in run(home / "bin/pulsar", "standalone").stderr
+    assert "Pulsar's own folders" in run(home / "bin/pulsar", "standalone").stderr
     assert run(home / "bin/pulsar", "version").stdout.startswith("geminga ")
 
 

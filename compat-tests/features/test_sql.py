@@ -9,9 +9,13 @@ import pulsar
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from pulsar import schema as s
+
 from support import BINARY, KEEP_ALL, NS, at, eventually, small_ledgers
 
 T = '"public/default"'
+IDS = f"(SELECT __sequence_id__ n FROM {T}.t)"
+ENDLESS = """WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT n + 1 FROM r)
+             SELECT count(*) FROM r"""
 
 
 class Order(s.Record):
@@ -64,7 +68,9 @@ def test_primitive_and_key_value_schemas(start):
     def publish(topic, message, **kinds):
         site.call("PUT", at(topic))
         body = {key: json.dumps({"type": it, "schema": ""}) for key, it in kinds.items()}
-        site.call("POST", f"topics/persistent/public/default/{topic}", body | {"messages": [message]})
+        site.call(
+            "POST", f"topics/persistent/public/default/{topic}", body | {"messages": [message]}
+        )
 
     publish("n", {"payload": "41"}, valueSchema="INT64")
     assert rows(site, f"SELECT __value__ + 1 FROM {T}.n") == [[42]]
@@ -134,7 +140,7 @@ def test_an_undecodable_message_is_reported_by_its_id(start):
     site = start(KEEP_ALL)
     site.send("t", [Order(item="pen", count=2)], schema=s.JsonSchema(Order))
     bad = site.producer("t").send(b"{oops")
-    name = f"{bad.ledger_id()}:{bad.entry_id()}"
+    name = f"({bad.ledger_id()},{bad.entry_id()},0)"
     assert name in events(site, f"SELECT item FROM {T}.t")[-1]["error"]
     done = events(site, f"SELECT item FROM {T}.t", skipUndecodable=True)[-1]["done"]
     assert (done["rows"], done["skipped"]) == (1, 1) and name in done["warnings"][0]
@@ -149,6 +155,7 @@ def test_each_topic_needs_the_right_to_consume(start, token):
     reader = site.acting_as(token("reader"))
     assert rows(reader, f"SELECT count(*) FROM {T}.mine") == [[1]]
     assert events(reader, f"SELECT * FROM {T}.mine, {T}.theirs")[-1]["status"] == 403
+    assert events(reader, "SELECT 1")[-1]["status"] == 403
     assert not any("theirs" in it for it in rows(reader, "SHOW TABLES"))
     assert events(site.acting_as(None), "SELECT 1")[-1]["status"] == 401
 
@@ -167,25 +174,23 @@ def test_no_file_can_be_read_or_written(start, tmp_path):
     ):
         assert "error" in events(site, query)[-1], query[:50]
     assert not new.exists() and rows(site, "SELECT 1") == [[1]]
+    assert rows(site, "SELECT 1" + "+1" * 999) == [[1000]]
+    assert rows(site, "SELECT 1" + "::INT" * 499) == [[1]]
+    assert len(rows(site, "SELECT 1" + " UNION ALL SELECT 1" * 333)) == 334
 
 
 def test_time_and_memory_are_limited(start):
     site = start(KEEP_ALL | {"sqlQueryTimeoutSeconds": 3, "sqlMaxMemoryMB": 4})
     site.send("t", (b"%d" % it for it in range(2000)), batching_enabled=True)
-    ids = f"(SELECT __sequence_id__ n FROM {T}.t)"
-    endless = f"SELECT sum(a.n ^ b.n ^ c.n ^ d.n) FROM {ids} a, {ids} b, {ids} c, {ids} d"
-    assert "sqlQueryTimeoutSeconds" in events(site, endless)[-1]["error"]
-    large = f"SELECT count(DISTINCT a.n * 2000 + b.n) FROM {ids} a, {ids} b"
+    assert "sqlQueryTimeoutSeconds" in events(site, ENDLESS)[-1]["error"]
+    large = f"SELECT count(DISTINCT a.n * 2000 + b.n) FROM {IDS} a, {IDS} b"
     assert "sqlMaxMemoryMB" in events(site, large)[-1]["error"]
 
 
 def test_a_query_stops_when_its_caller_leaves(start):
     site = start(KEEP_ALL | {"sqlMaxConcurrentQueries": 1})
-    site.send("t", (b"%d" % it for it in range(2000)), batching_enabled=True)
-    ids = f"(SELECT __sequence_id__ n FROM {T}.t)"
-    endless = f"SELECT sum(a.n ^ b.n ^ c.n ^ d.n) FROM {ids} a, {ids} b, {ids} c, {ids} d"
     while True:
-        with subprocess.Popen([BINARY, "sql", "--url", site.web, "-e", endless]) as caller:
+        with subprocess.Popen([BINARY, "sql", "--url", site.web, "-e", ENDLESS]) as caller:
             is_busy = lambda: events(site, "SELECT 1")[-1].get("status") == 429  # noqa: E731
             eventually(lambda: time.sleep(0.2) or caller.poll() is not None or is_busy())  # noqa: B023
             # The probe may have taken the one place from it.
@@ -208,3 +213,7 @@ def test_the_command_prints_and_exports(start, tmp_path):
     assert command(site, "-e", query, "--parquet", tmp_path / "o.parquet").returncode == 0
     read = duckdb.read_parquet(str(tmp_path / "o.parquet")).fetchall()
     assert read == [(it.item, it.count) for it in sent]
+
+
+def test_it_can_be_turned_off(start):
+    assert "sqlEnabled" in events(start({"sqlEnabled": "false"}), "SELECT 1")[-1]["error"]

@@ -4,6 +4,7 @@ import socket
 
 import pulsar
 import pytest
+
 from support import KEEP_ALL, NS, at, eventually, receive, text_of
 
 T = "persistent/public/default/t"
@@ -18,7 +19,10 @@ def backlog(site):
 )
 def test_a_socket_publishes_to_a_binary_client(start, options):
     site = start()
-    consumer, producer = site.subscribe("t"), site.socket(f"producer/{T}?producerName=web&{options}")
+    consumer, producer = (
+        site.subscribe("t"),
+        site.socket(f"producer/{T}?producerName=web&{options}"),
+    )
     reply = producer.publish("héllo", key="k", properties={"a": "b"}, context="7")
     assert (reply["result"], reply["context"]) == ("ok", "7")
     [message] = receive(consumer, 1)
@@ -136,3 +140,15 @@ def test_any_node_serves_any_partition_even_as_it_moves(start, token):
         if not first:
             site.process.gather_on(nodes[1])
             nodes[1].stop(signal.SIGTERM)
+
+
+def test_a_reader_of_the_latest_misses_nothing_across_an_unload(start):
+    site = start(KEEP_ALL)
+    site.send("t", [b"old"])
+    reader = site.socket(f"reader/{T}")
+    site.call("PUT", f"{at('t')}/unload")
+    site.call("POST", f"topics/{T}", {"messages": [{"payload": "new"}]})
+    assert text_of(reader.next()) == "new"
+    fresh = site.socket(f"reader/{T}-fresh")
+    site.send("t-fresh", [b"first"])
+    assert text_of(fresh.next()) == "first"

@@ -1,4 +1,10 @@
 import js from '@eslint/js';
 import globals from 'globals';
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.nodeBuiltin } }];
+const PAGES = ['src/console/**'];
+
+export default [
+  js.configs.recommended,
+  { ignores: PAGES, languageOptions: { globals: globals.nodeBuiltin } },
+  { files: PAGES, languageOptions: { globals: globals.browser } },
+];

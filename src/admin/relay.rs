@@ -1,6 +1,8 @@
 //! Carries a request to another broker for a caller that cannot follow a redirect there, such as a
 //! web page. The broker that it came to has checked its permission.
 
+use std::{net::SocketAddr, sync::Arc};
+
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
@@ -18,7 +20,7 @@ use super::{
     table::Action,
 };
 use crate::{
-    auth::Caller,
+    auth::{Caller, Origin},
     broker::{Broker, BrokerError, peers::calls},
     cluster::Member,
 };
@@ -39,27 +41,54 @@ pub(crate) enum Answer {
     },
 }
 
+/// A request, and who has sent it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    method: String,
+    target: String,
+    is_legacy: bool,
+    roles: Vec<String>,
+    origin: Option<(SocketAddr, Option<String>)>,
+    body: String,
+}
+
 calls! {
-    Relayed "relayed-request" { method: String, target: String, is_legacy: bool, roles: Vec<String>, body: String } -> Answer = |broker| {
-        let invalid = |why: &dyn ToString| BrokerError::Invalid(why.to_string());
-        let body = Body::from(STANDARD.decode(body).map_err(|it| invalid(&it))?);
-        let request = Request::builder().method(&*method).uri(target).body(body);
-        let mut request = request.map_err(|it| invalid(&it))?;
-        let extensions = request.extensions_mut();
-        extensions.insert(Caller::vouched(&roles));
-        extensions.insert(Limits::new(&broker.config()).body);
-        if is_legacy {
-            extensions.insert(Legacy);
-        }
-        let (mut head, body) = run(broker, request).await.into_response().into_parts();
-        if let Some(owner) = head.extensions.remove() {
-            return Ok(Answer::Elsewhere(owner));
-        }
-        let body = to_bytes(body, MAX_REPLY_BYTES).await;
-        let body = body.map_err(|_| invalid(&"the answer is too large to be relayed: ask that broker"))?;
-        let kind = head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
-        Ok(Answer::Given { status: head.status.as_u16(), kind: kind.map(Into::into), body: STANDARD.encode(body) })
-    };
+    Relayed "relayed-request" { parcel: Parcel } -> Answer = |broker| answer(broker, parcel).await;
+}
+
+async fn answer(broker: &Broker, parcel: Parcel) -> Result<Answer, BrokerError> {
+    let invalid = |why: &dyn ToString| BrokerError::Invalid(why.to_string());
+    let body = Body::from(STANDARD.decode(parcel.body).map_err(|it| invalid(&it))?);
+    let request = Request::builder()
+        .method(&*parcel.method)
+        .uri(parcel.target)
+        .body(body);
+    let mut request = request.map_err(|it| invalid(&it))?;
+    let extensions = request.extensions_mut();
+    extensions.insert(Caller::vouched(&parcel.roles));
+    extensions.insert(Limits::new(&broker.config()).body);
+    if let Some((address, listener)) = parcel.origin {
+        extensions.insert(Arc::new(Origin::relayed(address, listener.map(Into::into))));
+    }
+    if parcel.is_legacy {
+        extensions.insert(Legacy);
+    }
+    let (mut head, body) = run(broker, request).await.into_response().into_parts();
+    if let Some(owner) = head.extensions.remove() {
+        return Ok(Answer::Elsewhere(owner));
+    }
+    let body = to_bytes(body, MAX_REPLY_BYTES).await;
+    let body =
+        body.map_err(|_| invalid(&"the answer is too large to be relayed: ask that broker"))?;
+    let kind = head
+        .headers
+        .get(CONTENT_TYPE)
+        .and_then(|it| it.to_str().ok());
+    Ok(Answer::Given {
+        status: head.status.as_u16(),
+        kind: kind.map(Into::into),
+        body: STANDARD.encode(body),
+    })
 }
 
 async fn run(broker: &Broker, mut request: Request) -> Result<Response, Refusal> {
@@ -71,11 +100,21 @@ async fn run(broker: &Broker, mut request: Request) -> Result<Response, Refusal>
     }
 }
 
-pub async fn serve(broker: &Broker, to: &HeaderValue, request: Request) -> Result<Response, Refusal> {
+pub async fn serve(
+    broker: &Broker,
+    to: &HeaderValue,
+    request: Request,
+) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let body = read_body(Request::from_parts(parts.clone(), body), MAX_REQUEST_BYTES).await?;
-    let roles = parts.extensions.get::<Caller>().into_iter().flat_map(Caller::roles);
-    let call = Relayed {
+    let roles = parts
+        .extensions
+        .get::<Caller>()
+        .into_iter()
+        .flat_map(Caller::roles);
+    let origin = parts.extensions.get::<Arc<Origin>>();
+    let parcel = Parcel {
+        origin: origin.map(|it| (it.address, it.listener.as_deref().map(Into::into))),
         method: parts.method.to_string(),
         target: parts.uri.to_string(),
         is_legacy: parts.extensions.get::<Legacy>().is_some(),
@@ -92,15 +131,27 @@ pub async fn serve(broker: &Broker, to: &HeaderValue, request: Request) -> Resul
         let found = broker.members().into_iter().find(|it| *to == it.id);
         found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no broker has that id"))?
     } else {
-        return Err(Refusal::bad_request("X-Geminga-Relay may name a broker only for /metrics"));
+        return Err(Refusal::bad_request(
+            "X-Geminga-Relay may name a broker only for /metrics",
+        ));
     };
     for _ in 0..MAX_HOPS {
-        match broker.ask(&there, call.clone()).await? {
+        match broker
+            .ask(
+                &there,
+                Relayed {
+                    parcel: parcel.clone(),
+                },
+            )
+            .await?
+        {
             Answer::Elsewhere(owner) => there = *owner,
             Answer::Given { status, kind, body } => {
                 let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
                 let kind = kind.map(|it| [(CONTENT_TYPE, it)]);
-                return Ok((status, kind, STANDARD.decode(body).unwrap_or_default()).into_response());
+                return Ok(
+                    (status, kind, STANDARD.decode(body).unwrap_or_default()).into_response()
+                );
             }
         }
     }

@@ -128,6 +128,18 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Of a client whose request another broker has passed on.
+    pub fn relayed(address: SocketAddr, listener: Option<Arc<str>>) -> Self {
+        Self {
+            address,
+            listener,
+            is_private: false,
+            is_tls: false,
+            vouched: None,
+            certificate: None,
+        }
+    }
+
     pub fn has_certificate(&self) -> bool {
         self.certificate.is_some()
     }

@@ -14,6 +14,9 @@ use crate::{
 
 pub const CLUSTERS: &str = "/admin/clusters";
 pub const TENANTS: &str = "/admin/policies";
+pub const LOCAL_POLICIES: &str = "/admin/local-policies";
+pub const PARTITIONED: &str = "/admin/partitioned-topics";
+pub const GROUPS: &str = "/admin/resourcegroups";
 pub const ERRANDS: &str = "/geminga/errands";
 pub const INTENTS: &str = "/geminga/intents";
 pub const SETUP: &str = "/geminga/setup";
@@ -36,15 +39,15 @@ pub fn namespace_path(name: &NamespaceName) -> String {
 }
 
 pub fn local_policies_path(name: &NamespaceName) -> String {
-    format!("/admin/local-policies/{name}")
+    format!("{LOCAL_POLICIES}/{name}")
 }
 
 pub fn partitioned_folder(namespace: &NamespaceName, domain: Domain) -> String {
-    format!("/admin/partitioned-topics/{namespace}/{}", domain.as_str())
+    format!("{PARTITIONED}/{namespace}/{}", domain.as_str())
 }
 
 pub fn partitioned_path(topic: &TopicName) -> String {
-    format!("/admin/partitioned-topics/{}", topic.storage_name())
+    format!("{PARTITIONED}/{}", topic.storage_name())
 }
 
 fn child_for(topic: &TopicName) -> String {

@@ -41,12 +41,13 @@ impl Broker {
     }
 
     async fn delete_unnamed_objects_of(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        let mut outcome = Ok(());
         for copy in self.logs().unnamed_copies(topic).await? {
             let policy = self.resolve_policy(topic).await.ok();
             let current = policy.as_ref().and_then(|it| it.tiering.target.as_deref());
-            self.logs().delete_copy((topic, copy), current).await?;
+            outcome = outcome.and(self.logs().delete_copy((topic, copy), current).await);
         }
-        Ok(())
+        Ok(outcome?)
     }
 
     /// The committed entries of a log that were published within `times`, through no subscription.

@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     Broker, BrokerError,
-    catalog::{CLUSTERS, INTENTS, TOPIC_POLICIES},
+    catalog::{CLUSTERS, GROUPS, INTENTS, LOCAL_POLICIES, PARTITIONED, TENANTS, TOPIC_POLICIES},
     intent,
     isolation::QUOTAS,
     locks::Scope,
@@ -86,7 +86,7 @@ fn subject(change: &Change) -> Option<Subject> {
     let below = |root| path.strip_prefix(root)?.strip_prefix('/');
     Some(if **path == *settings::PATH {
         Subject::Settings
-    } else if let Some(name) = below("/admin/policies").or(below("/admin/local-policies")) {
+    } else if let Some(name) = below(TENANTS).or(below(LOCAL_POLICIES)) {
         namespace(name).map_or(Subject::Tenant, Subject::Namespace)
     } else if let Some(name) = below(CLUSTERS) {
         match name.split_once('/') {
@@ -94,9 +94,9 @@ fn subject(change: &Change) -> Option<Subject> {
             Some((_, "policies")) => Subject::Migration,
             Some(_) => return None,
         }
-    } else if let Some(name) = below("/admin/partitioned-topics") {
+    } else if let Some(name) = below(PARTITIONED) {
         Subject::Partitions(stored_topic(name)?)
-    } else if let Some(name) = below("/admin/resourcegroups") {
+    } else if let Some(name) = below(GROUPS) {
         Subject::ResourceGroup(name.into())
     } else if let Some(name) = below(INTENTS) {
         Subject::Intent(intent::topic_of(name)?)

@@ -295,10 +295,7 @@ impl Broker {
             // Without a record it would end unseen, and leave its policies to the next of its name.
             self.store_non_persistent(name).await?;
         }
-        let written = self.write_topic_policies(name, layers).await;
-        self.visit_soon(&logs, Duration::ZERO);
-        self.tell_loaded(name, logs).await;
-        written
+        self.store_and_tell(name, layers, logs).await
     }
 
     /// Unsets both of a topic's sets, even if they cannot be read.
@@ -308,12 +305,22 @@ impl Broker {
             let _hold = broker.own(&name).await?;
             let kind = broker.find(&name).await?.ok_or_else(|| missing(&name))?;
             let logs = kind.logs(&name)?;
-            let written = broker.write_topic_policies(&name, Layers::default()).await;
-            broker.visit_soon(&logs, Duration::ZERO);
-            broker.tell_loaded(&name, logs).await;
-            written
+            broker.store_and_tell(&name, Layers::default(), logs).await
         })
         .await
+    }
+
+    /// The logs are told even if the write fails, since it may have been carried out.
+    async fn store_and_tell(
+        &self,
+        name: &TopicName,
+        layers: Layers,
+        logs: Vec<TopicName>,
+    ) -> Result<(), BrokerError> {
+        let written = self.write_topic_policies(name, layers).await;
+        self.visit_soon(&logs, Duration::ZERO);
+        self.tell_loaded(name, logs).await;
+        written
     }
 
     /// The caller owns the topic, so there is no other writer.
@@ -331,11 +338,10 @@ impl Broker {
     }
 
     /// After the broker's settings have changed. Topics that are not loaded get a visit.
-    pub(super) async fn refresh_policies(&self) -> Result<(), BrokerError> {
+    pub(super) async fn refresh_policies(&self) {
         self.tell_topics(None).await;
         let all = self.all_namespaces().await;
         (self.0.policies).change(|agenda| agenda.namespaces.extend(all));
-        Ok(())
     }
 
     /// Returns once no topic of the namespace, or of any, goes by what was stored before.

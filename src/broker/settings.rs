@@ -144,7 +144,8 @@ impl Broker {
         for (_, topic) in self.loaded() {
             topic.set_config(config.clone());
         }
-        self.refresh_policies().await
+        self.refresh_policies().await;
+        Ok(())
     }
 
     pub fn ask_to_stop(&self) {

@@ -1,6 +1,9 @@
 //! `geminga standalone`, `broker` and `bookie`: the process around a node. Settings, logs, limits and signals.
 
-use std::path::PathBuf;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use clap::{Args, builder::RangedU64ValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -139,6 +142,9 @@ fn run(
             running.urls().join(" and "),
             data.unwrap_or_default(),
         );
+        if let Ok(words) = std::env::var("GEMINGA_SAY_WHEN_READY") {
+            let _ = writeln!(io::stdout(), "{words}");
+        }
         let failure = tokio::select! {
             () = signals.next() => None,
             failure = running.end() => failure,

@@ -103,6 +103,8 @@ pub struct Bucket {
 /// How an object is written piece by piece.
 pub(super) enum Parts {
     Remote(Arc<dyn MultipartStore>),
+    /// Azure, which drops the blocks of an unfinished upload by itself after a week.
+    Blocks,
     Folder(PathBuf),
 }
 
@@ -123,7 +125,7 @@ impl Bucket {
             (Parts::Remote(store), Some(id)) => {
                 gone(store.abort_multipart(&Object::Data.path(copy), id).await)
             }
-            (Parts::Remote(_), None) => Ok(()),
+            (Parts::Remote(_), None) | (Parts::Blocks, _) => Ok(()),
             (Parts::Folder(folder), _) => {
                 // The folder's driver stages an object as `name#n`, with the lowest free `n`.
                 let staged = Object::ALL.map(|it| folder.join(it.path(copy).as_ref()));
@@ -234,12 +236,8 @@ fn connect(Target { place, keys }: &Target, config: &Config) -> Result<Client, C
             if !place.endpoint.is_empty() {
                 builder = builder.with_endpoint(place.endpoint.clone());
             }
-            remote(
-                builder
-                    .with_client_options(options)
-                    .with_retry(retry)
-                    .build()?,
-            )
+            let builder = builder.with_client_options(options).with_retry(retry);
+            (Arc::new(builder.build()?), Parts::Blocks)
         }
         Driver::Folder => {
             let unusable =

@@ -27,7 +27,7 @@ enum Sink {
     /// It fits one part, so it is written at once.
     Whole,
     Remote(Arc<dyn MultipartStore>, UploadId, Vec<PartId>),
-    Folder(Box<dyn MultipartUpload>),
+    Staged(Box<dyn MultipartUpload>),
 }
 
 pub struct Upload {
@@ -48,7 +48,7 @@ impl Bucket {
     fn attributes(&self) -> Attributes {
         let version = Attribute::Metadata("s3managedledgeroffloaderformatversion".into());
         match self.parts {
-            Parts::Remote(_) => [(version, "1")].into_iter().collect(),
+            Parts::Remote(_) | Parts::Blocks => [(version, "1")].into_iter().collect(),
             Parts::Folder(_) => Attributes::new(),
         }
     }
@@ -69,7 +69,10 @@ impl Upload {
                 let id = store.create_multipart_opts(&path, bucket.attributes().into());
                 Sink::Remote(store.clone(), id.await?, Vec::new())
             }
-            Parts::Folder(_) => Sink::Folder(bucket.objects.put_multipart(&path).await?),
+            Parts::Blocks | Parts::Folder(_) => {
+                let options = bucket.attributes().into();
+                Sink::Staged(bucket.objects.put_multipart_opts(&path, options).await?)
+            }
         };
         Ok(Self {
             bucket,
@@ -88,7 +91,7 @@ impl Upload {
     pub fn id(&self) -> Option<UploadId> {
         match &self.sink {
             Sink::Remote(_, id, _) => Some(id.clone()),
-            Sink::Whole | Sink::Folder(_) => None,
+            Sink::Whole | Sink::Staged(_) => None,
         }
     }
 
@@ -132,7 +135,7 @@ impl Upload {
                 let path = Object::Data.path(self.copy);
                 sent.push(store.put_part(&path, id, sent.len(), part.into()).await?);
             }
-            Sink::Folder(upload) => upload.put_part(part.into()).await?,
+            Sink::Staged(upload) => upload.put_part(part.into()).await?,
         }
         Ok(())
     }
@@ -154,7 +157,7 @@ impl Upload {
             Sink::Remote(store, id, sent) => {
                 (store.complete_multipart(&Object::Data.path(copy), &id, sent)).await?;
             }
-            Sink::Folder(mut upload) => drop(upload.complete().await?),
+            Sink::Staged(mut upload) => drop(upload.complete().await?),
         }
         let indexes = [
             (Object::Index, index.encode(ledger_metadata)),

@@ -189,7 +189,9 @@ impl Keeper {
         );
         let speaks = self.plan.spec.runtime != Some(Runtime::Go);
         if speaks {
-            tell(&mut input, &launch::briefing(&self.broker, &self.plan)).await;
+            let mut briefing = launch::briefing(&self.broker, &self.plan);
+            briefing["schemas"] = launch::schema_types(&self.broker, &self.plan).await;
+            tell(&mut input, &briefing).await;
         } else {
             self.note_running();
         }

@@ -15,7 +15,10 @@ use super::{
     instance::Plan,
     spec::{Guarantee, Runtime},
 };
-use crate::broker::Broker;
+use crate::{
+    broker::{Broker, schema::type_name},
+    names::TopicName,
+};
 
 const PYTHON: [(&str, &str); 3] = [
     (
@@ -81,6 +84,20 @@ pub fn briefing(broker: &Broker, plan: &Plan) -> Value {
         briefing[key] = value.clone();
     }
     briefing
+}
+
+/// The type of each topic's schema, which counts where a function names none.
+pub async fn schema_types(broker: &Broker, plan: &Plan) -> Value {
+    let mut types = json!({});
+    for topic in plan.spec.input_specs.keys().chain(&plan.spec.output) {
+        if let Ok(name) = TopicName::parse(topic)
+            && let Ok(versions) = broker.schemas(&name).await
+            && let Some(newest) = versions.last()
+        {
+            types[topic] = type_name(newest.schema.r#type()).into();
+        }
+    }
+    types
 }
 
 /// The file that Pulsar's Go SDK reads. JSON is YAML too.

@@ -59,6 +59,16 @@ pub struct TxnId {
     pub number: u64,
 }
 
+impl TxnId {
+    #[inline]
+    pub fn from_bits(most: Option<u64>, least: Option<u64>) -> Option<Self> {
+        Some(Self {
+            coordinator: most?,
+            number: least?,
+        })
+    }
+}
+
 impl fmt::Display for TxnId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "({},{})", self.coordinator, self.number)

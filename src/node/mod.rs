@@ -111,9 +111,16 @@ impl Standalone {
             self.metadata.close().await;
             outcome
         };
-        let outcome = timeout(Duration::from_millis(limit_ms.into()), orderly).await;
-        outcome.unwrap_or(Err(NodeError::ShutdownTimeout(limit_ms)))
+        stop_within(limit_ms, orderly).await
     }
+}
+
+async fn stop_within(
+    limit_ms: u32,
+    orderly: impl Future<Output = Result<(), NodeError>>,
+) -> Result<(), NodeError> {
+    let outcome = timeout(Duration::from_millis(limit_ms.into()), orderly).await;
+    outcome.unwrap_or(Err(NodeError::ShutdownTimeout(limit_ms)))
 }
 
 pub struct Node {

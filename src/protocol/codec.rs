@@ -28,6 +28,8 @@ pub enum PayloadError {
     Batch,
     #[error("it is encrypted")]
     Encrypted,
+    #[error("its chunks lie among those of too many other messages")]
+    Interleaved,
 }
 
 fn failed(cause: impl Display) -> PayloadError {

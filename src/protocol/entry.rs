@@ -158,10 +158,7 @@ impl<'a> Summary<'a> {
             ));
         }
         summary.batch_size = batch_size.map(|size| size as u32);
-        summary.txn = txn.0.zip(txn.1).map(|(coordinator, number)| TxnId {
-            coordinator,
-            number,
-        });
+        summary.txn = TxnId::from_bits(txn.0, txn.1);
         summary.chunk = (chunks > 1).then(|| Chunk {
             uuid,
             is_first: chunk == 0,

@@ -64,6 +64,8 @@ struct Partial {
 #[derive(Default)]
 pub struct Unpacker {
     partial: VecDeque<Partial>,
+    /// The newest of those that there was no room for.
+    dropped: VecDeque<Vec<u8>>,
 }
 
 impl Unpacker {
@@ -156,7 +158,11 @@ impl Unpacker {
         let Some(mut own) =
             (self.partial.iter().position(follows)).and_then(|at| self.partial.remove(at))
         else {
-            return Ok(None);
+            let lost = self.dropped.iter().position(|it| it == uuid);
+            return match lost.and_then(|at| self.dropped.remove(at)) {
+                Some(_) => Err(PayloadError::Interleaved),
+                None => Ok(None),
+            };
         };
         if own.bytes.len() + payload.len() > MAX_UNCOMPRESSED_BYTES {
             return Err(PayloadError::TooLarge(own.bytes.len() + payload.len()));
@@ -168,7 +174,10 @@ impl Unpacker {
         own.chunks.push(position);
         self.partial.push_back(own);
         while self.partial.len() > MAX_PARTIAL || self.held_bytes() > MAX_UNCOMPRESSED_BYTES {
-            self.partial.pop_front();
+            self.dropped
+                .extend(self.partial.pop_front().map(|it| it.uuid));
+            self.dropped
+                .drain(..self.dropped.len().saturating_sub(MAX_PARTIAL * MAX_PARTIAL));
         }
         Ok(None)
     }

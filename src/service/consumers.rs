@@ -230,13 +230,7 @@ impl Connection {
                 id.position()
             );
         }
-        let txn = ack
-            .txnid_most_bits
-            .zip(ack.txnid_least_bits)
-            .map(|(coordinator, number)| TxnId {
-                coordinator,
-                number,
-            });
+        let txn = TxnId::from_bits(ack.txnid_most_bits, ack.txnid_least_bits);
         let is_valid = !cumulative || ack.message_id.len() == 1;
         if is_valid && txn.is_none() {
             let feedback = if cumulative {

@@ -145,12 +145,8 @@ impl Connection {
 
 #[inline]
 fn with_transaction(body: MessageBody, send: &CommandSend) -> Result<MessageBody, BodyError> {
-    let Some((coordinator, number)) = send.txnid_most_bits.zip(send.txnid_least_bits) else {
+    let Some(txn) = TxnId::from_bits(send.txnid_most_bits, send.txnid_least_bits) else {
         return Ok(body);
-    };
-    let txn = TxnId {
-        coordinator,
-        number,
     };
     if Summary::read(body.bytes())?.txn == Some(txn) {
         return Ok(body);

@@ -11,7 +11,11 @@ use datafusion::{
     prelude::{SQLOptions, SessionConfig, SessionContext},
     sql::{
         parser::Statement,
-        sqlparser::ast::{ShowStatementOptions, Statement as Sql},
+        sqlparser::{
+            ast::{ShowStatementOptions, Statement as Sql},
+            dialect::GenericDialect,
+            tokenizer::{Token, Tokenizer},
+        },
     },
 };
 
@@ -24,6 +28,10 @@ use crate::{
 const CATALOG: &str = "pulsar";
 const DEFAULT_NAMESPACE: &str = "public/default";
 const MAX_TABLES: usize = 64;
+/// A filter gathers so many rows whatever their size, and no pool counts them.
+const GATHERED_ROWS: usize = 128;
+/// Each can make the query's tree one level deeper, and every walk of that tree takes stack.
+const MAX_WORDS: usize = 1000;
 /// A short call of one can take any amount of memory, which no pool counts.
 const UNBOUNDED: [&str; 8] = [
     "repeat",
@@ -36,15 +44,35 @@ const UNBOUNDED: [&str; 8] = [
     "string_to_array",
 ];
 
+fn check_length(text: &str) -> Result<(), SqlError> {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize();
+    let tokens = tokens.map_err(|why| SqlError::Query(why.to_string()))?;
+    let counts = |token: &&Token| {
+        use Token::{Comma, Number, RParen, SingleQuotedString, Whitespace};
+        !matches!(
+            token,
+            Whitespace(_) | Comma | RParen | Number(..) | SingleQuotedString(_)
+        )
+    };
+    if tokens.iter().filter(counts).count() > MAX_WORDS {
+        return Err(SqlError::Query(format!(
+            "a query has up to {MAX_WORDS} words and operators"
+        )));
+    }
+    Ok(())
+}
+
 pub async fn plan(
     job: &Arc<Job>,
     memory: Arc<RuntimeEnv>,
     text: &str,
 ) -> Result<SendableRecordBatchStream, SqlError> {
+    check_length(text)?;
     let threads = tokio::runtime::Handle::current().metrics().num_workers();
     let config = SessionConfig::new()
         .with_default_catalog_and_schema(CATALOG, DEFAULT_NAMESPACE)
         .with_target_partitions(threads)
+        .with_batch_size(GATHERED_ROWS)
         // Fields such as `userId` need no quotes.
         .set_bool("datafusion.sql_parser.enable_ident_normalization", false);
     let session = SessionContext::new_with_config_rt(config, memory);
@@ -80,6 +108,15 @@ pub async fn plan(
             "only SELECT, EXPLAIN, DESCRIBE, SHOW TABLES and SHOW SCHEMAS are supported".into(),
         ));
     };
+    if references.is_empty() {
+        // Or any role could use the broker's memory and time.
+        job.ask(async |job| {
+            job.broker
+                .authorize(&job.caller, Access::ManageBroker)
+                .await
+        })
+        .await?;
+    }
     for reference in references {
         let namespace = reference.schema().unwrap_or(DEFAULT_NAMESPACE);
         let name =

@@ -96,10 +96,14 @@ impl Table {
         self,
         out: &mpsc::Sender<Result<(usize, Vec<Entry>), BrokerError>>,
     ) -> Result<(), BrokerError> {
-        for (index, log) in self.logs.iter().enumerate() {
-            let (mut window, mut counted) =
-                (self.job.broker.window(log, self.times.clone()).await?, 0);
+        let mut windows = Vec::new();
+        for log in &self.logs {
+            let window = self.job.broker.window(log, self.times.clone()).await?;
             self.job.bytes_stored.fetch_add(window.bytes(), Relaxed);
+            windows.push(window);
+        }
+        for (index, mut window) in windows.into_iter().enumerate() {
+            let mut counted = 0;
             while let Ok(room) = out.reserve().await {
                 let entries = window.next().await?;
                 let earlier = std::mem::replace(&mut counted, window.bytes_read);

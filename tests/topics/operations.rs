@@ -141,7 +141,7 @@ fn skips_and_new_properties_reach_every_partition_and_last() {
 }
 
 #[test]
-fn offloading_has_not_run_and_is_refused_by_name() {
+fn offloading_has_not_run_and_needs_a_driver() {
     let broker = Broker::start();
     script(
         &broker,
@@ -151,5 +151,10 @@ fn offloading_has_not_run_and_is_refused_by_name() {
     assert_eq!(status["status"], "NOT_RUN");
     assert_eq!(status["firstUnoffloadedMessage"]["ledgerId"], -1);
     let refusal = broker.put(&path("~/t/offload"), r#"{"ledgerId":1,"entryId":0}"#);
-    assert!(refusal.expect(501).body.contains("offloading"));
+    assert!(
+        refusal
+            .expect(412)
+            .body
+            .contains("managedLedgerOffloadDriver")
+    );
 }

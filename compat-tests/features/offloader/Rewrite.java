@@ -48,7 +48,7 @@ public final class Rewrite {
       CompletableFuture<Void> written = offloader(arguments[0], "rewritten").offload(ledger, uuid, TOPIC);
       written.get();
       System.exit(0);
-    } catch (Exception failure) {
+    } catch (Throwable failure) {
       failure.printStackTrace();
       System.exit(1);
     }

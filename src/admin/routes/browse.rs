@@ -73,25 +73,38 @@ async fn page(
         Some(from) => window.start_at(from),
         None => window.start_before(end, count),
     }
-    let (mut entries, mut bytes) = (Vec::new(), 0);
-    while entries.len() < count
-        && bytes < PAGE_BYTES
-        && let Some(more) = window.next().await.map_err(BrokerError::from)?
-    {
+    let mut entries = Vec::new();
+    while let Some(more) = window.next().await.map_err(BrokerError::from)? {
         let is_past = more.last().is_some_and(|it| it.position() >= end);
-        bytes += more.iter().map(|it| it.body().len()).sum::<usize>();
         entries.extend(more.into_iter().filter(|it| it.position() < end));
-        if is_past {
+        let found = entries.len();
+        // A page keeps the side that it was asked by.
+        match from {
+            Some(_) => entries.truncate(fitting(entries.iter()).min(count)),
+            None => drop(entries.drain(..found - fitting(entries.iter().rev()))),
+        }
+        if is_past || from.is_some() && (entries.len() < found || found == count) {
             break;
         }
     }
-    entries.truncate(count);
     let shown = tokio::task::spawn_blocking(move || show(&entries, &decoders, from.unwrap_or(end)));
     Ok(Json(
         shown
             .await
             .map_err(|it| BrokerError::Storage(it.to_string()))?,
     ))
+}
+
+/// How many of them make a page.
+fn fitting<'a>(entries: impl Iterator<Item = &'a Entry>) -> usize {
+    let (mut bytes, mut messages) = (0, 0);
+    let fits = |entry: &&Entry| {
+        let has_room = bytes < PAGE_BYTES && messages < MAX_MESSAGES / 2;
+        bytes += entry.body().len();
+        messages += entry.messages() as usize;
+        has_room
+    };
+    entries.take_while(fits).count()
 }
 
 fn show(entries: &[Entry], decoders: &Decoders, mut next: Position) -> Value {
@@ -110,7 +123,7 @@ fn show(entries: &[Entry], decoders: &Decoders, mut next: Position) -> Value {
             messages.push(json!({ "id": position.to_string(), "publishTime": entry.publish_time_ms(), "error": why.to_string() }));
         }
         next = position.next();
-        if messages.len() >= MAX_MESSAGES / 2 || bytes >= PAGE_BYTES {
+        if messages.len() >= MAX_MESSAGES || bytes >= 4 * PAGE_BYTES {
             break;
         }
     }

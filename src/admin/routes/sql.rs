@@ -28,6 +28,9 @@ async fn query(
 
     use crate::sql::SqlError;
 
+    if !broker.config().doors.sql_enabled {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, "sqlEnabled is false"));
+    }
     let lines = doors
         .sql
         .run(broker, caller, body.required("a query")?)

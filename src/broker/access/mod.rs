@@ -17,9 +17,6 @@ use crate::{
     names::{NamespaceName, SubscriptionName, TopicName},
 };
 
-/// Clients find the transaction coordinators by looking up this topic's partitions.
-const COORDINATORS: &str = "persistent://pulsar/system/transaction_coordinator_assign";
-
 #[derive(Default)]
 pub(super) struct AccessState {
     changed: watch::Sender<()>,
@@ -49,9 +46,10 @@ fn found<T>(outcome: Result<T, BrokerError>) -> Result<Option<T>, BrokerError> {
     }
 }
 
+/// Clients find the transaction coordinators by looking up its partitions.
 fn lists_coordinators(topic: &TopicName) -> bool {
     let parent = topic.as_partition().map(|(parent, _)| parent);
-    parent.as_ref().unwrap_or(topic).to_string() == COORDINATORS
+    parent.as_ref().unwrap_or(topic).to_string() == super::txn::ASSIGNMENT_TOPIC
 }
 
 impl Broker {

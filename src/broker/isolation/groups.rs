@@ -12,13 +12,13 @@ use tokio::time::Instant;
 
 use super::{Bucket, per_second, unless_damaged};
 use crate::{
+    broker::catalog::GROUPS,
     broker::{Broker, BrokerError, catalog::Catalog, tenancy::missing},
     metadata::Expect,
     names::check_entity_name,
     policy::Rate,
 };
 
-const GROUPS: &str = "/admin/resourcegroups";
 const KIND: &str = "resource group";
 /// A rate counts as in use for so long afterwards.
 const ACTIVE_FOR: Duration = Duration::from_secs(3);

@@ -6,8 +6,8 @@ use futures_util::future::try_join_all;
 
 use super::{
     Topic,
+    compacting::CompactionStatus,
     task::{Awaited, TopicTask},
-    upkeep::CompactionStatus,
 };
 pub use crate::broker::subscription::internals::{CursorReport, Wait};
 use crate::{

@@ -6,6 +6,7 @@
 
 mod admissions;
 mod clients;
+mod compacting;
 pub mod cursors;
 mod dedup;
 mod delays;
@@ -33,6 +34,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use admissions::Admissions;
 pub use clients::{Consumer, Producer};
+pub use compacting::CompactionStatus;
 pub use offloading::OffloadStatus;
 pub use request::{AccessMode, Granted, LastMessage, ProducerSpec, SeekTarget, SubscriptionSpec};
 use request::{CreateSubscription, Origin, Request};
@@ -40,7 +42,7 @@ pub use sends::Sends;
 use task::TopicTask;
 use tokio::sync::mpsc;
 use tracing::Instrument;
-pub use upkeep::{CompactionStatus, Upkeep};
+pub use upkeep::Upkeep;
 
 use super::{
     Broker, BrokerError, isolation::Budgets, link::Reply, replication::check_not_reserved,

@@ -1,15 +1,13 @@
-//! The policies that act with time or size: TTL, backlog quotas, subscription expiry and compaction.
+//! The policies that act with time or size: TTL, backlog quotas, and subscription expiry.
 //! Each works out when it next has something to do, so an idle topic sleeps until then.
 
-use std::time::Duration;
-
-use futures_util::future::{AbortHandle, abortable};
+use futures_util::future::AbortHandle;
 use tokio::time::Instant;
 
-use super::task::{Awaited, TopicTask};
+use super::{compacting::CompactionStatus, task::TopicTask};
 use crate::{
-    broker::{BrokerError, compaction, link::Reply, subscription::Subscription},
-    clock::Now,
+    broker::{BrokerError, link::Reply, subscription::Subscription},
+    clock::{Now, millis},
     managed_ledger::Consumed,
     names::{Position, SubscriptionName},
     policy::{InactiveMode, Inactivity, QuotaAction},
@@ -17,7 +15,7 @@ use crate::{
 
 /// The age of the backlog is looked at no more often than this.
 const AGE_CHECK_INTERVAL_MS: u64 = 250;
-const RETRY_MS: u64 = 10_000;
+pub(super) const RETRY_MS: u64 = 10_000;
 /// With clients attached, a backlog may be over its quota for this long and by this much.
 /// Pulsar checks only now and then,
 /// so applications expect a short burst to get through.
@@ -54,15 +52,6 @@ impl Upkeep {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum CompactionStatus {
-    #[default]
-    NotRun,
-    Running,
-    Succeeded,
-    Failed(String),
-}
-
 #[derive(Default)]
 pub(super) struct Chores {
     /// No unacknowledged entry can reach an age that matters before this time.
@@ -74,8 +63,8 @@ pub(super) struct Chores {
     /// The furthest that a policy has moved a subscription.
     dropped: Option<Position>,
     pub compaction: CompactionStatus,
-    compacting: Option<AbortHandle>,
-    compaction_retry_ms: u64,
+    pub compacting: Option<AbortHandle>,
+    pub compaction_retry_ms: u64,
     /// When any of the above next needs attention.
     due_ms: Option<u64>,
     /// Those who wait for everything that is due to be carried out.
@@ -88,7 +77,7 @@ pub(super) struct Chores {
 }
 
 impl Chores {
-    fn due_at(&mut self, ms: u64) {
+    pub fn due_at(&mut self, ms: u64) {
         self.due_ms = Some(self.due_ms.map_or(ms, |due| due.min(ms)));
     }
 
@@ -100,10 +89,6 @@ impl Chores {
     pub fn stop_compacting(&self) -> bool {
         self.compacting.as_ref().inspect(|it| it.abort()).is_some()
     }
-}
-
-pub(super) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 impl TopicTask {
@@ -337,105 +322,6 @@ impl TopicTask {
             tracing::info!("subscription {name} has expired");
             self.delete_subscription(name, None, false, Reply::none(), now);
         }
-    }
-
-    fn compact_if_due(&mut self, now: Now) {
-        let Some(threshold) = self
-            .policy
-            .compaction_threshold
-            .filter(|_| self.chores.compacting.is_none())
-        else {
-            return;
-        };
-        let horizon = self
-            .log
-            .compaction()
-            .map_or(Position::EARLIEST, |(horizon, _)| horizon);
-        if self.log.ledgers().bytes_after(horizon) <= threshold
-            || self.log.view(false).first_from(horizon.next()).is_none()
-        {
-            return;
-        }
-        if now.ms < self.chores.compaction_retry_ms {
-            return self.chores.due_at(self.chores.compaction_retry_ms);
-        }
-        let _ = self.compact(now);
-    }
-
-    pub(super) fn compact(&mut self, began: Now) -> Result<(), BrokerError> {
-        if !self.name.is_persistent() {
-            return Err(BrokerError::NotAllowed(
-                "a non-persistent topic cannot be compacted".to_owned(),
-            ));
-        }
-        if self.chores.compacting.is_some() {
-            return Err(BrokerError::AlreadyExists(
-                "a compaction is already in progress".to_owned(),
-            ));
-        }
-        let (entries, writer) = (
-            self.log.scan(Position::EARLIEST, true),
-            self.log.compacted_writer(),
-        );
-        let (stop, stopped) = abortable(std::future::pending::<()>());
-        let config = self.context.config.clone();
-        let work = tokio::spawn(async move {
-            let mut writer = writer.await?;
-            let outcome = tokio::select! {
-                outcome = compaction::compact(entries, &mut writer, &config) => outcome,
-                _ = stop => Err(BrokerError::unloading()),
-            };
-            match outcome {
-                Ok(removed) => Ok((writer.finish().await?, removed)),
-                Err(error) => {
-                    writer.discard().await;
-                    Err(error)
-                }
-            }
-        });
-        (self.chores.compaction, self.chores.compacting) =
-            (CompactionStatus::Running, Some(stopped));
-        self.after(work, move |task, outcome, now| {
-            task.chores.compacting = None;
-            // A low threshold must not keep a busy topic rewriting itself without pause.
-            let stats = &mut task.activity.compaction;
-            stats.last_duration_ms = millis(now.instant - began.instant);
-            task.chores.compaction_retry_ms = now.ms + 1000.max(4 * stats.last_duration_ms);
-            match outcome.unwrap_or_else(|crash| Err(BrokerError::Storage(crash.to_string()))) {
-                Ok((compacted, removed)) => {
-                    (stats.last_succeeded_ms, stats.last_removed_messages) = (now.ms, removed);
-                    stats.succeeded += 1;
-                    task.log.set_compacted(compacted);
-                    task.log_changed = true;
-                    task.when(Awaited::List(task.log.last_change()), now, |task, _| {
-                        if task.chores.compacting.is_none() {
-                            task.chores.compaction = CompactionStatus::Succeeded;
-                        }
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!("compaction has failed: {error}");
-                    (stats.last_failed_ms, stats.failed) = (now.ms, stats.failed + 1);
-                    task.chores.compaction = CompactionStatus::Failed(error.to_string());
-                    task.chores.compaction_retry_ms += RETRY_MS;
-                }
-            }
-        });
-        Ok(())
-    }
-
-    /// Drops the compacted view, and with it the hold on what is not compacted yet.
-    pub(super) fn forget_compaction(&mut self, reply: Reply<()>, now: Now) {
-        if self.chores.compacting.is_some() {
-            return reply.send(Err(BrokerError::InUse(
-                "a compaction is in progress".to_owned(),
-            )));
-        }
-        self.log.clear_compacted();
-        (self.log_changed, self.chores.compaction) = (true, CompactionStatus::NotRun);
-        self.when(Awaited::List(self.log.last_change()), now, |_, _| {
-            reply.send(Ok(()))
-        });
     }
 
     /// A topic with clients may never be at rest, and sees to everything by itself.

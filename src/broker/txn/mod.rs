@@ -35,7 +35,8 @@ use topics::Admit;
 pub(super) use topics::CALLS;
 
 /// Clients count this topic's partitions to learn how many coordinators there are.
-const ASSIGNMENT_TOPIC: &str = "persistent://pulsar/system/transaction_coordinator_assign";
+pub(super) const ASSIGNMENT_TOPIC: &str =
+    "persistent://pulsar/system/transaction_coordinator_assign";
 const COORDINATORS: u32 = 16;
 /// Unfinished transactions on one coordinator, unless the setting says fewer.
 const MAX_ACTIVE: u32 = 100_000;

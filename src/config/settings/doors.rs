@@ -5,6 +5,8 @@ use super::MAX;
 settings! {
     Doors, "SQL, WebSocket, Functions and console":
 
+    /// Answer queries, in a build that has SQL.
+    "sqlEnabled" sql_enabled: bool = "true";
     /// Threads that run queries, at a lower priority than messaging. 0 is half of the cores.
     "sqlThreads" sql_threads: u32 = "0", 0..=1024;
     /// Memory for the joins, sorts and aggregates of all queries together.

@@ -1,6 +1,6 @@
 // A line chart of the last minutes.
 
-import { card, h } from './dom.js';
+import { bytes, card, h } from './dom.js';
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [600, 170, 66, 8, 20];
 export const LONGEST_MS = 600_000;
@@ -23,7 +23,9 @@ export function chart(title, points, series, format) {
   const keys = Object.values(series);
   const last = points.at(-1);
   const span = Math.max(30_000, last.ms - points[0].ms);
-  const top = ceiling(Math.max(1, ...points.flatMap((point) => keys.map((key) => point[key]))));
+  const most = Math.max(1, ...points.flatMap((point) => keys.map((key) => point[key])));
+  const unit = format === bytes ? 1024 ** Math.floor(Math.log2(most) / 10) : 1;
+  const top = unit * ceiling(most / unit);
   const x = (ms) => WIDTH - ((last.ms - ms) / span) * (WIDTH - LEFT);
   const y = (value) => HEIGHT - BOTTOM - (value / top) * (HEIGHT - BOTTOM - TOP);
   const label = (left, down, anchor, text) => shape('text', { x: left, y: down, 'text-anchor': anchor }, text);
@@ -35,10 +37,10 @@ export function chart(title, points, series, format) {
   const lines = keys.map((key, number) => {
     const line = points.map((it) => `${x(it.ms)},${y(it[key])}`).join(' ');
     const area = shape('polygon', { points: `${x(points[0].ms)},${y(0)} ${line} ${WIDTH},${y(0)}` });
-    return shape('g', { class: `series-${number}` }, area, shape('polyline', { points: line }));
+    return shape('g', { class: `series-${number}` }, area, shape('polyline', { points: line }), shape('circle', { cx: WIDTH, cy: y(last[key]), r: 3 }));
   });
   const times = [label(LEFT, HEIGHT - 3, 'start', clock(last.ms - span)), label(WIDTH, HEIGHT - 3, 'end', clock(last.ms))];
-  const frame = { class: 'chart', viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: 'img', 'aria-label': title };
+  const frame = { class: 'chart', viewBox: `0 0 ${WIDTH + 4} ${HEIGHT}`, role: 'img', 'aria-label': title };
   const legend = Object.entries(series).map(([name, key], number) => h(`span.series-${number}`, {}, `● ${name} ${format(last[key])}`));
   return card(title, shape('svg', frame, ...rules, ...lines, ...times), legend);
 }

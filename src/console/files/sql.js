@@ -16,10 +16,10 @@ async function* events(response) {
   }
 }
 
-const cell = (value) => (value === null ? faint('NULL') : h('pre', {}, typeof value === 'object' ? JSON.stringify(value) : String(value)));
+const cell = (value) => (value === null ? h('pre.faint', {}, 'NULL') : h('pre', {}, typeof value === 'object' ? JSON.stringify(value) : String(value)));
 
 export function sql(page) {
-  const [status, result] = [faint(''), h('div')];
+  const [status, result] = [faint(''), h('div.result')];
   let running;
 
   async function run() {

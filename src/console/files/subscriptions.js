@@ -32,7 +32,7 @@ function reasons(key, stats) {
     active.length > 0 && active.every((it) => it.availablePermits <= 0) && `No permits: ${names(active)} asks for no more, as its receiver queue is full.`,
     stats.drainingHashesCount > 0 &&
       `Held keys: ${count(stats.drainingHashesCount)} wait until ${names(consumers.filter((it) => it.drainingHashesCount))} acknowledges what it got before they moved.`,
-    stats.msgDelayed > 0 && `Delay: ${count(stats.msgDelayed)} are not due yet.`,
+    consumers.length > 0 && stats.msgDelayed > 0 && `Delay: ${count(stats.msgDelayed)} not due yet.`,
     ...limits.map((it) => `Rate limit: the ${SCOPES[it]}'s dispatch rate is reached.`),
   ].filter(Boolean);
 }

@@ -9,8 +9,14 @@ import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.*;
 import java.util.*;
+import java.util.Set;
 import java.util.concurrent.*;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.*;
+import java.util.concurrent.locks.LockSupport;
 import java.util.jar.JarFile;
 import org.apache.pulsar.client.api.*;
 import org.apache.pulsar.functions.api.Context;
@@ -41,6 +47,12 @@ public final class Runner {
   final Context context;
   final Codec output;
   volatile Job current;
+  /** Keeps results off the client's own threads, which must not wait for a new producer. */
+  final Executor finisher = Executors.newSingleThreadExecutor();
+  /** Unconfirmed sends from other threads, which may be for any input that is under way. */
+  final Set<CompletableFuture<?>> strays = ConcurrentHashMap.newKeySet();
+  /** When each producer that has a name was last used. */
+  final Map<Object, Long> used = new ConcurrentHashMap<>();
 
   public static void main(String[] arguments) throws IOException {
     Control control = new Control();
@@ -63,7 +75,11 @@ public final class Runner {
     }
     client = builder.build();
     context = proxy(Context.class, new Surroundings(this)::answer);
-    output = code.codec(text("outputSerdeClassName"), text("outputSchemaType"), code.type(text("outputTypeClassName"), 1));
+    output = code.codec(text("outputSerdeClassName"), text("outputSchemaType"), code.type(text("outputTypeClassName"), 1),
+        config.path("schemas").path(String.valueOf(text("output"))).textValue());
+    if (text("logTopic") != null) {
+      producer(text("logTopic"), (Schema<Object>) (Schema<?>) Schema.BYTES, null);
+    }
   }
 
   String text(String key) {
@@ -89,7 +105,8 @@ public final class Runner {
       String topic = topics.next();
       JsonNode spec = config.get("inputSpecs").get(topic);
       Class<?> type = code.type(text("inputTypeClassName"), 0);
-      Codec codec = code.codec(spec.path("serdeClassName").textValue(), spec.path("schemaType").textValue(), type);
+      Codec codec = code.codec(spec.path("serdeClassName").textValue(), spec.path("schemaType").textValue(), type,
+          config.path("schemas").path(topic).textValue());
       Consumer<Object> consumer = subscribe(topic, spec, codec);
       consumers.add(consumer);
       threads.add(new Thread(() -> serve(consumer, codec)));
@@ -98,6 +115,9 @@ public final class Runner {
     threads.forEach(Thread::start);
     while (!control.stopping.await(1, TimeUnit.SECONDS)) {
       control.say("counts", counts.report());
+      if (!used.isEmpty()) {
+        releaseNames();
+      }
     }
     for (Thread thread : threads) {
       thread.join();
@@ -119,6 +139,9 @@ public final class Runner {
         .enableBatchIndexAcknowledgment(true)
         .negativeAckRedeliveryDelay(1, TimeUnit.SECONDS)
         .ackTimeout(config.hasNonNull("timeoutMs") ? Math.max(config.get("timeoutMs").asLong(), 1000) : 0, TimeUnit.MILLISECONDS);
+    if (guarantee.equals("ATMOST_ONCE")) {
+      builder.acknowledgmentGroupTime(0, TimeUnit.SECONDS).isAckReceiptEnabled(true);
+    }
     if (config.hasNonNull("maxMessageRetries")) {
       // The client wants at least one.
       int retries = Math.max(config.get("maxMessageRetries").asInt(), 1);
@@ -146,7 +169,7 @@ public final class Runner {
     current = job;
     counts.begin();
     if (guarantee.equals("ATMOST_ONCE")) {
-      job.ack();
+      job.consumer.acknowledgeAsync(job.message).join();
     }
     CompletableFuture<?> result;
     try {
@@ -161,7 +184,8 @@ public final class Runner {
     } catch (Exception error) {
       result = CompletableFuture.failedFuture(error);
     }
-    result.thenAccept(value -> sendResult(job, value)).whenComplete((ignored, error) -> {
+    result.thenAcceptAsync(value -> sendResult(job, value), result.isDone() ? Runnable::run : finisher).whenComplete((ignored, error) -> {
+      strays.forEach(job::await);
       counts.end(error, System.nanoTime() - began);
       job.settle(error);
     });
@@ -195,7 +219,38 @@ public final class Runner {
   Producer<Object> producer(String topic, Schema<Object> schema, String name) {
     // Functions make a new schema for each message.
     Object kind = schema.getSchemaInfo() == null ? schema.getClass() : schema.getSchemaInfo();
-    return producers.computeIfAbsent(Arrays.asList(topic, kind, name), key -> {
+    List<Object> key = Arrays.asList(topic, kind, name);
+    while (true) {
+      try {
+        Producer<Object> producer = open(key, topic, schema, name);
+        if (name != null) {
+          used.put(key, System.nanoTime());
+        }
+        return producer;
+      } catch (CompletionException error) {
+        if (name == null || !(error.getCause() instanceof PulsarClientException.ProducerBusyException)) {
+          throw error;
+        }
+        // The instance that had this input before has yet to let go.
+        releaseNames();
+        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(200));
+      }
+    }
+  }
+
+  /** Another instance needs the name of a producer whose input has moved there. */
+  synchronized void releaseNames() {
+    used.forEach((key, nanos) -> {
+      if (System.nanoTime() - nanos > TimeUnit.SECONDS.toNanos(2)) {
+        used.remove(key);
+        Producer<Object> producer = producers.remove(key);
+        producer.flushAsync().thenCompose(flushed -> producer.closeAsync()).join();
+      }
+    });
+  }
+
+  Producer<Object> open(List<Object> wanted, String topic, Schema<Object> schema, String name) {
+    return producers.computeIfAbsent(wanted, key -> {
       // Deduplication judges a batch as a whole, and one that is made again may differ.
       ProducerBuilder<Object> builder = client.newProducer(schema).topic(topic).sendTimeout(0, TimeUnit.SECONDS)
           .blockIfQueueFull(true).enableBatching(name == null).batcherBuilder(BatcherBuilder.KEY_BASED);
@@ -348,12 +403,14 @@ public final class Runner {
       return named == null ? raw(type) : Class.forName(named, false, loader);
     }
 
-    Codec codec(String serde, String schema, Class<?> type) throws ReflectiveOperationException {
+    Codec codec(String serde, String schema, Class<?> type, String registered) throws ReflectiveOperationException {
       if (serde != null) {
         return new Codec((Schema<Object>) (Schema<?>) Schema.BYTES, (SerDe<Object>) make(serde));
       }
       boolean isGeneric = org.apache.pulsar.client.api.schema.GenericObject.class.isAssignableFrom(type);
-      String usual = isGeneric ? "AUTO_CONSUME" : type == Void.class || type == Object.class ? "BYTES" : "JSON";
+      boolean isProtobuf = type.getSuperclass() != null && type.getSuperclass().getName().contains(".protobuf.");
+      String usual = isGeneric ? "AUTO_CONSUME" : type == Void.class || type == Object.class ? "BYTES"
+          : registered != null && registered.matches("AVRO|JSON|PROTOBUF.*") ? registered : isProtobuf ? "PROTOBUF" : "JSON";
       Object found = PRIMITIVES.containsKey(type) && (schema == null || !schema.contains(".")) ? PRIMITIVES.get(type)
           : switch (schema == null ? usual : schema.toUpperCase(Locale.ROOT)) {
             case "BYTES", "NONE" -> Schema.BYTES;
@@ -363,7 +420,7 @@ public final class Runner {
             case "PROTOBUF", "PROTOBUF_NATIVE" -> Schema.class.getMethod(schema.toUpperCase(Locale.ROOT), Class.class).invoke(null, type);
             default -> make(schema);
           };
-      return found instanceof SerDe<?> ? codec(schema, null, type) : new Codec((Schema<Object>) found, null);
+      return found instanceof SerDe<?> ? codec(schema, null, type, null) : new Codec((Schema<Object>) found, null);
     }
   }
 
@@ -412,7 +469,7 @@ public final class Runner {
         case "newOutputRecordBuilder" -> org.apache.pulsar.functions.api.utils.FunctionRecord.from((Context) self, (Schema<?>) given[0]);
         case "publish" -> {
           String schema = given.length > 2 && !"".equals(given[2]) ? (String) given[2] : null;
-          Codec codec = runner.code.codec(null, schema, given[1].getClass());
+          Codec codec = runner.code.codec(null, schema, given[1].getClass(), null);
           yield message((String) given[0], codec.schema).value(codec.encode(given[1])).sendAsync().thenAccept(id -> {});
         }
         default -> state(name, given);
@@ -422,11 +479,16 @@ public final class Runner {
     /** One whose send the current input waits for. */
     TypedMessageBuilder<Object> message(String topic, Schema<Object> schema) {
       TypedMessageBuilder<Object> real = runner.producer(topic, schema, null).newMessage();
-      Job job = runner.current;
       return proxy(TypedMessageBuilder.class, (self, method, given) -> {
         try {
           Object result = method.invoke(real, given);
-          return result == real ? self : job != null && result instanceof CompletableFuture<?> send ? job.await(send) : result;
+          if (result instanceof CompletableFuture<?> send && Thread.holdsLock(runner)) {
+            runner.current.await(send);
+          } else if (result instanceof CompletableFuture<?> send) {
+            runner.strays.add(send);
+            send.whenComplete((id, error) -> runner.strays.remove(send));
+          }
+          return result == real ? self : result;
         } catch (InvocationTargetException error) {
           throw error.getCause();
         }

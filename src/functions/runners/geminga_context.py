@@ -46,7 +46,7 @@ class Control:
 
     def state(self, key: str, **change: object) -> bytes | None:
         with self._asking:
-            self.say(state={"key": key, **change})
+            self.say(state={"key": str(key), **change})
             answer = self._answers.get()
         if "error" in answer:
             raise RuntimeError(answer["error"])
@@ -56,7 +56,9 @@ class Control:
 class Context:
     """The methods of `pulsar.Context`. The runner sets `message` before each call."""
 
-    def __init__(self, control: Control, send: Callable[..., None], ack: Callable[[Any, str], None]) -> None:
+    def __init__(
+        self, control: Control, send: Callable[..., None], ack: Callable[[Any, str], None]
+    ) -> None:
         self._control, self._config, self._send = control, control.briefing, send
         self.ack = ack
         self.message: Any = None
@@ -139,7 +141,9 @@ class Context:
         if serde_class_name not in self._codecs:
             self._codecs[serde_class_name] = codec(serde_class_name)
         options = {"properties": properties, **(message_conf or {})}
-        self._send(topic_name, self._codecs[serde_class_name], message, options, compression_type, callback)
+        self._send(
+            topic_name, self._codecs[serde_class_name], message, options, compression_type, callback
+        )
 
     def incr_counter(self, key: str, amount: int) -> None:
         self._control.state(key, add=int(amount))

@@ -80,11 +80,15 @@ class Codec:
 def codec(serde_name: str | None, schema: str | None = None, record: str | None = None) -> Codec:
     schemas, kind = pulsar.schema, (schema or "").lower()
     if serde_name or kind in ("", "none"):
-        return Codec(schemas.BytesSchema(), find(serde_name)() if serde_name else serde.IdentitySerDe())
+        return Codec(
+            schemas.BytesSchema(), find(serde_name)() if serde_name else serde.IdentitySerDe()
+        )
     if kind in ("string", "bytes"):
         return Codec(schemas.StringSchema() if kind == "string" else schemas.BytesSchema())
     if kind not in ("json", "avro"):
         return Codec(find(schema or "")())
     if not record:
-        raise SetupError(f"the schema type {schema} needs inputTypeClassName or outputTypeClassName")
+        raise SetupError(
+            f"the schema type {schema} needs inputTypeClassName or outputTypeClassName"
+        )
     return Codec((schemas.JsonSchema if kind == "json" else schemas.AvroSchema)(find(record)))

@@ -31,6 +31,7 @@ from geminga_context import Context, Control
 from geminga_loading import Codec, SetupError, codec, load_function, unpack
 
 RETRY_DELAY_MS = 1000
+NAME_HELD_SECONDS = 2
 COUNTS = ("received", "succeeded", "userExceptions", "systemExceptions", "busyMs")
 
 
@@ -69,8 +70,15 @@ class Runner:
         unpack(Path("code", config["package"]))
         self.process = load_function(config["className"])
         self.guarantee = config["processingGuarantees"]
-        self.acks = self.guarantee in ("ATLEAST_ONCE", "EFFECTIVELY_ONCE") and config["autoAck"] is not False
-        self.output = codec(config["outputSerdeClassName"], config["outputSchemaType"], config["outputTypeClassName"])
+        self.acks = (
+            self.guarantee in ("ATLEAST_ONCE", "EFFECTIVELY_ONCE")
+            and config["autoAck"] is not False
+        )
+        self.output = codec(
+            config["outputSerdeClassName"],
+            config["outputSchemaType"],
+            config["outputTypeClassName"],
+        )
         self.client = pulsar.Client(
             config["url"],
             authentication=pulsar.AuthenticationToken(config["token"]) if config["token"] else None,
@@ -79,6 +87,7 @@ class Runner:
         )
         self.context = Context(control, self.send, self.ack)
         self.producers: dict[tuple[str, str | None], Any] = {}
+        self.used: dict[tuple[str, str | None], float] = {}
         self.lock = threading.Lock()
         self.job: Job | None = None
         self.counts: dict[str, float] = dict.fromkeys(COUNTS, 0)
@@ -96,14 +105,18 @@ class Runner:
         retries, dead_letters = config["maxMessageRetries"], None
         if retries is not None:
             # The client wants at least one.
-            dead_letters = pulsar.ConsumerDeadLetterPolicy(max(retries, 1), config["deadLetterTopic"])
+            dead_letters = pulsar.ConsumerDeadLetterPolicy(
+                max(retries, 1), config["deadLetterTopic"]
+            )
         consumer = self.client.subscribe(
             re.compile(topic) if spec["regexPattern"] else topic,
             config["subName"],
             consumer_type=getattr(pulsar.ConsumerType, config["subscriptionType"].replace("_", "")),
             consumer_name=f"{config['name']}-{config['instance']}",
             schema=own.schema,
-            initial_position=getattr(pulsar.InitialPosition, config["subscriptionPosition"] or "Latest"),
+            initial_position=getattr(
+                pulsar.InitialPosition, config["subscriptionPosition"] or "Latest"
+            ),
             receiver_queue_size=spec["receiverQueueSize"] or 1000,
             unacked_messages_timeout_ms=config["timeoutMs"] and max(config["timeoutMs"], 10_000),
             negative_ack_redelivery_delay_ms=RETRY_DELAY_MS,
@@ -115,7 +128,9 @@ class Runner:
 
     def ack(self, message_id: Any, topic: str) -> None:
         whole = re.sub(r"-partition-\d+$", "", topic)
-        for (name, spec), (consumer, _) in zip(self.config["inputSpecs"].items(), self.inputs, strict=True):
+        for (name, spec), (consumer, _) in zip(
+            self.config["inputSpecs"].items(), self.inputs, strict=True
+        ):
             if name in (topic, whole) or (spec["regexPattern"] and re.fullmatch(name, whole)):
                 consumer.acknowledge(message_id)
 
@@ -130,7 +145,7 @@ class Runner:
         name: str | None = None,
     ) -> None:
         if (topic, name) not in self.producers:
-            self.producers[topic, name] = self.client.create_producer(
+            self.producers[topic, name] = self.create_producer(
                 topic,
                 producer_name=name,
                 schema=encoding.schema,
@@ -142,6 +157,8 @@ class Runner:
                 batching_type=pulsar.BatchingType.KeyBased,
                 batching_max_publish_delay_ms=5,
             )
+        if name:
+            self.used[topic, name] = time.monotonic()
         job, payload = self.job, encoding.encode(value)
 
         def sent(result: Any, message_id: Any) -> None:
@@ -162,6 +179,26 @@ class Runner:
                 self.settle(job, False)
             raise
 
+    def create_producer(self, topic: str, **options: Any) -> Any:
+        while True:
+            try:
+                return self.client.create_producer(topic, **options)
+            except pulsar.ProducerBusy:
+                if not options["producer_name"]:
+                    raise
+                # The instance that had this input before has yet to let go.
+                self.release_names()
+                time.sleep(0.2)
+
+    def release_names(self) -> None:
+        """Another instance needs the name of a producer whose input has moved there."""
+        for key, used in list(self.used.items()):
+            if time.monotonic() - used > NAME_HELD_SECONDS:
+                del self.used[key]
+                producer = self.producers.pop(key)
+                producer.flush()
+                producer.close()
+
     def settle(self, job: Job, succeeded: bool) -> None:
         if not succeeded and self.guarantee == "EFFECTIVELY_ONCE":
             self.control.fail("an input has failed, and later results must not overtake its own")
@@ -179,8 +216,13 @@ class Runner:
         config, topic = self.config, message.topic_name()
         properties = message.properties() if config["forwardSourceMessageProperty"] else {}
         properties["__pfn_input_topic__"] = topic
-        properties["__pfn_input_msg_id__"] = base64.b64encode(message.message_id().serialize()).decode()
-        options, name = {"properties": properties, "partition_key": message.partition_key() or None}, None
+        properties["__pfn_input_msg_id__"] = base64.b64encode(
+            message.message_id().serialize()
+        ).decode()
+        options, name = (
+            {"properties": properties, "partition_key": message.partition_key() or None},
+            None,
+        )
         if self.guarantee == "EFFECTIVELY_ONCE":
             # A result that is repeated has to reach the same partition.
             options["partition_key"] = options["partition_key"] or topic
@@ -203,7 +245,9 @@ class Runner:
             raise
         except Exception as error:
             traceback.print_exc()
-            self.latest.appendleft({"exceptionString": f"{error!r:.1000}", "timestampMs": self.last_ms})
+            self.latest.appendleft(
+                {"exceptionString": f"{error!r:.1000}", "timestampMs": self.last_ms}
+            )
         counts["succeeded" if succeeded else "userExceptions"] += 1
         counts["busyMs"] += (time.time() - began) * 1000
         self.job = None
@@ -213,7 +257,11 @@ class Runner:
         minute = deque([Counter(self.counts)], maxlen=60)
         while not self.control.stopping.wait(1):
             minute.append(now := Counter(self.counts))
-            more = {"latest": list(self.latest), "lastMs": self.last_ms, "metrics": dict(self.context.metrics)}
+            more = {
+                "latest": list(self.latest),
+                "lastMs": self.last_ms,
+                "metrics": dict(self.context.metrics),
+            }
             self.control.say(counts={**now, **more, "lastMinute": now - minute[0]})
 
     def run(self) -> None:
@@ -225,6 +273,9 @@ class Runner:
         def serve(consumer: Any, encoding: Codec) -> None:
             try:
                 while not self.control.stopping.is_set():
+                    if self.used:
+                        with turn:
+                            self.release_names()
                     try:
                         message = consumer.receive(200)
                     except pulsar.Timeout:

@@ -76,13 +76,16 @@ impl LogStore {
     ) -> Result<Arc<Bucket>, LogError> {
         let (place, tiering) = (copy.place.clone(), self.tiering());
         let current = tiering.as_ref().and_then(|(_, it)| it.target.as_ref());
-        let keys = match (current.and_then(|it| it.keys_for(&place)), &tiering) {
-            (Some(keys), _) => keys.clone(),
-            (None, Some((topic, _))) if current.is_none_or(|it| it.place != place) => {
-                (self.marker(topic, copy.id).await?).map_or_else(Keys::default, |it| it.target.keys)
-            }
-            (None, _) => Keys::default(),
-        };
+        let mut keys = current.and_then(|it| it.keys_for(&place)).cloned();
+        // Keys for another bucket may not open this one.
+        if let Some((topic, _)) = tiering
+            .as_ref()
+            .filter(|_| current.is_none_or(|it| it.place != place))
+        {
+            let marked = self.marker(topic, copy.id).await?.map(|it| it.target.keys);
+            keys = marked.filter(|it| *it != Keys::default()).or(keys);
+        }
+        let keys = keys.unwrap_or_default();
         Ok(self.cold().bucket(&Target { place, keys }).await?)
     }
 
@@ -126,19 +129,18 @@ impl LogStore {
         (topic, copy): (&TopicName, CopyId),
         current: Option<&Target>,
     ) -> Result<(), LogError> {
-        let Some(Marker {
-            mut target, upload, ..
-        }) = self.marker(topic, copy).await?
-        else {
+        let Some(Marker { target, upload, .. }) = self.marker(topic, copy).await? else {
             return Ok(());
         };
-        match current {
-            Some(current) if current.place == target.place => target.keys = current.keys.clone(),
-            _ => {}
+        let remove = async |target: &Target| {
+            let bucket = self.cold().bucket(target).await?;
+            bucket.abort(copy, upload.as_ref()).await?;
+            bucket.delete(copy).await
+        };
+        if let Err(error) = remove(&target).await {
+            let other = current.filter(|it| it.place == target.place && it.keys != target.keys);
+            remove(other.ok_or(error)?).await?;
         }
-        let bucket = self.cold().bucket(&target).await?;
-        bucket.abort(copy, upload.as_ref()).await?;
-        bucket.delete(copy).await?;
         match self
             .metadata()
             .delete(&path(topic, copy), Expect::Any)

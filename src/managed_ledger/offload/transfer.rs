@@ -44,10 +44,14 @@ impl Transfer {
                 next += 1;
             }
         }
+        let id = upload.id();
         let outcome = upload.finish(&metadata).await;
         // The ledger may have left its list meanwhile, and the first marker with it.
-        if outcome.is_ok() {
-            store.mark((topic, *copy), target, None).await?;
+        store
+            .mark((topic, *copy), target, id.filter(|_| outcome.is_err()))
+            .await?;
+        if outcome.is_err() {
+            store.suspect(topic);
         }
         Ok(outcome?)
     }

@@ -6,11 +6,9 @@ use std::{
     fs::File,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use futures_util::future::OptionFuture;
-use tokio::time::timeout;
 
 use self::storage::Storage;
 use super::{Node, NodeError, claims, claims::Listeners, quorum};
@@ -96,7 +94,8 @@ impl ClusterNode {
                 own.storage =
                     Some(Storage::start(&mut config, disk, &ground.data_dir, store).await?);
             }
-            own.serve(config, listeners, ground.clock, &ground.data_dir).await
+            own.serve(config, listeners, ground.clock, &ground.data_dir)
+                .await
         };
         match started.await {
             Ok(()) => Ok(own),
@@ -189,7 +188,6 @@ impl ClusterNode {
             self.stores.close().await;
             outcome
         };
-        let outcome = timeout(Duration::from_millis(limit_ms.into()), orderly).await;
-        outcome.unwrap_or(Err(NodeError::ShutdownTimeout(limit_ms)))
+        super::stop_within(limit_ms, orderly).await
     }
 }

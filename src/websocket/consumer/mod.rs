@@ -326,7 +326,13 @@ impl Session for Consumer {
             return Poll::Ready(Ok(text));
         }
         self.advance(context)?;
-        next(self).map_or(Poll::Pending, |text| Poll::Ready(Ok(text)))
+        let waiting = self.ready.len();
+        let text = next(self);
+        if text.is_none() && self.ready.len() < waiting {
+            // The permits for those that were dropped have yet to be written.
+            context.waker().wake_by_ref();
+        }
+        text.map_or(Poll::Pending, |text| Poll::Ready(Ok(text)))
     }
 
     async fn close(self) {

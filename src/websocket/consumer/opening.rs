@@ -1,6 +1,6 @@
 //! From the query of a consumer's or a reader's socket to its subscription.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::HashMap, collections::VecDeque, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -117,8 +117,18 @@ impl Consumer {
             .clamp(1, LARGEST_QUEUE);
         (command.consumer_name).get_or_insert_with(|| format!("{:05x}", fastrand::u32(..1 << 20)));
         command.consumer_epoch = Some(0);
+        let is_latest =
+            (command.start_message_id.as_ref()).is_some_and(|it| it.position() == Position::LATEST);
+        let ends = match is_latest && topic.is_persistent() {
+            true => Some(ends(&route, &topic).await?),
+            false => None,
+        };
         let command = |log: &TopicName| CommandSubscribe {
             topic: log.to_string(),
+            start_message_id: match &ends {
+                Some(ends) => Some(ends.get(log).copied().unwrap_or(Position::EARLIEST).into()),
+                None => command.start_message_id.clone(),
+            },
             ..command.clone()
         };
         let links = route.open_all(&topic, |log| frame(&command(log))).await?;
@@ -144,4 +154,22 @@ impl Consumer {
             alarm: Alarm::default(),
         })
     }
+}
+
+/// Where each log that exists ends now. A reader that asked for the latest again after a move would
+/// miss what was published meanwhile.
+async fn ends(
+    route: &Route,
+    topic: &TopicName,
+) -> Result<HashMap<TopicName, Position>, BrokerError> {
+    let logs = match route.broker.kind(topic).await {
+        Err(BrokerError::NotFound(_)) => Vec::new(),
+        kind => kind?.logs(topic)?,
+    };
+    let mut ends = HashMap::new();
+    for log in logs {
+        let end = route.broker.window(&log, 0..=u64::MAX).await?.end();
+        ends.insert(log, end.previous().max(Position::EARLIEST));
+    }
+    Ok(ends)
 }

@@ -164,6 +164,49 @@ impl Reader {
         kind
     }
 
+    /// Gives the times in a value that came as JSON their unit.
+    pub fn scale_times(&self, datum: &mut Datum) {
+        if !self.schema.logical.is_empty() {
+            self.scale(self.schema.root, datum);
+        }
+    }
+
+    fn scale(&self, id: Id, datum: &mut Datum) {
+        let id = self.schema.follow(id);
+        match (
+            self.schema.logical.get(&id),
+            &self.schema.nodes[id],
+            &mut *datum,
+        ) {
+            (Some(Logical::Time(1)), _, Datum::Whole(micros)) => *datum = Datum::Time(*micros),
+            (Some(Logical::Timestamp(1)), _, Datum::Whole(micros)) => {
+                *datum = Datum::Timestamp(*micros)
+            }
+            (_, Node::Array(item), Datum::List(items)) => {
+                items.iter_mut().for_each(|it| self.scale(*item, it))
+            }
+            (_, Node::Map(value), Datum::Record(all)) => {
+                all.iter_mut().for_each(|it| self.scale(*value, &mut it.1))
+            }
+            (_, Node::Record(_, fields), Datum::Record(given)) => {
+                for (name, datum) in given {
+                    if let Some(field) = fields.iter().find(|it| *it.name == **name) {
+                        self.scale(field.node, datum);
+                    }
+                }
+            }
+            (_, Node::Union(branches), _) => {
+                let mut typed = branches
+                    .iter()
+                    .filter(|&&it| self.schema.label(it) != "null");
+                if let (Some(&only), None) = (typed.next(), typed.next()) {
+                    self.scale(only, datum);
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub fn read(&self, bytes: &[u8]) -> Result<Datum, &'static str> {
         self.value(self.schema.root, &mut Input { bytes, values: 0 }, 0)
     }

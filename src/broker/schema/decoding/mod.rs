@@ -26,7 +26,8 @@ const DAY_MICROS: i64 = 86_400_000_000;
 
 enum Codec {
     Simple(Type),
-    Json(Kind),
+    /// With its fields, if its definition can be read.
+    Json(Option<Box<Reader>>),
     Avro(Box<Reader>),
     Protobuf(Protobuf),
 }
@@ -83,7 +84,7 @@ impl Codec {
             .find(|it| it.key == "__PARSING_INFO__");
         Ok(match schema.r#type() {
             Type::Avro => Self::Avro(avro()?.into()),
-            Type::Json => Self::Json(avro().map_or(Kind::Text, |it| it.kind())),
+            Type::Json => Self::Json(avro().ok().map(Box::new)),
             Type::ProtobufNative => {
                 Self::Protobuf(Protobuf::native(&read_json(&schema.schema_data)?)?)
             }
@@ -96,7 +97,7 @@ impl Codec {
     fn kind(&self) -> Kind {
         match self {
             Self::Simple(kind) => simple_kind(*kind),
-            Self::Json(kind) => kind.clone(),
+            Self::Json(reader) => reader.as_ref().map_or(Kind::Text, |it| it.kind()),
             Self::Avro(reader) => reader.kind(),
             Self::Protobuf(reader) => reader.kind(),
         }
@@ -109,9 +110,12 @@ impl Codec {
         match self {
             Self::Simple(kind) => simple(*kind, bytes)
                 .ok_or_else(|| format!("{} bytes are no {}", bytes.len(), super::type_name(*kind))),
-            Self::Json(_) => (serde_json::from_slice::<serde_json::Value>(bytes))
-                .map(Into::into)
-                .map_err(|why| format!("it is not JSON: {why}")),
+            Self::Json(reader) => {
+                let json = serde_json::from_slice::<serde_json::Value>(bytes);
+                let mut datum = json.map_err(|why| format!("it is not JSON: {why}"))?.into();
+                reader.iter().for_each(|it| it.scale_times(&mut datum));
+                Ok(datum)
+            }
             Self::Avro(reader) => reader.read(bytes).map_err(|why| format!("as Avro, {why}")),
             Self::Protobuf(reader) => reader.read(bytes),
         }

@@ -101,3 +101,32 @@ fn kinds_widen_across_versions() {
         record(&[("a", Kind::Long), ("b", Kind::Text), ("c", Kind::Date)])
     );
 }
+
+#[test]
+fn json_keeps_the_unit_of_a_time() {
+    let record = RECORD.replace("timestamp-millis", "timestamp-micros");
+    let decoders = Decoders::new([(0, &schema(Type::Json, &record))].into_iter());
+    let found = decode(&decoders, br#"{"next": {"at": 1500000}}"#);
+    assert_eq!(found, Ok(json!({"next": {"at": "1970-01-01T00:00:01.5Z"}})));
+}
+
+#[test]
+fn a_chunked_message_that_there_is_no_room_for_is_reported() {
+    let (mut unpacker, mut whole, mut reported) = (Unpacker::default(), 0, 0);
+    for (chunk, number) in (0..2).flat_map(|chunk| (0..40).map(move |it| (chunk, it))) {
+        let metadata = MessageMetadata {
+            uuid: Some(format!("m{number}")),
+            chunk_id: Some(chunk),
+            num_chunks_from_msg: Some(2),
+            ..Default::default()
+        };
+        let mut body = Vec::new();
+        encode_body(&metadata, b"half", &mut body);
+        reported += u32::from(
+            unpacker
+                .unpack(Position::EARLIEST, &body, |_| whole += 1)
+                .is_err(),
+        );
+    }
+    assert_eq!((whole, reported), (32, 8));
+}

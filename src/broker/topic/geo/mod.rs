@@ -17,7 +17,6 @@ use self::{migration::Migration, mirroring::Matching, outlet::Outlet};
 use super::{
     producers::Confirmed,
     task::{Phase, TopicTask},
-    upkeep::millis,
 };
 use crate::{
     broker::{
@@ -27,6 +26,7 @@ use crate::{
         subscription::{ConsumerId, ConsumerSpec, KeyPolicy, Subscription},
     },
     clock::Now,
+    clock::millis,
     config::StartAt,
     managed_ledger::{ManagedLedger, Pause},
     names::{Position, SubscriptionName},
