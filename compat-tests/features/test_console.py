@@ -167,9 +167,11 @@ def test_a_stuck_subscription_says_why(start, console):
     console.open(site, f"{TOPIC}/t")
     reasons = {"absent": "No consumer", "full": f"No permits: {MARKUP}", "slow": "Rate limit"}
     reasons |= {"unacked": "limit of unacknowledged", "keys": "Held keys", "delayed": "Delay: 1"}
-    card = lambda name: console.page.locator(
-        "section", has=console.page.get_by_role("heading", name=re.compile(f"^{name} "))
-    )  # noqa: E731
+
+    def card(name):
+        title = console.page.get_by_role("heading", name=re.compile(f"^{name} "))
+        return console.page.locator("section", has=title)
+
     for name, reason in reasons.items():
         expect(card(name)).to_contain_text(reason)
     console.photograph("topic")
@@ -237,8 +239,10 @@ def test_a_page_uses_websockets_beside_a_binary_client(start, console):
     heard = console.page.evaluate(
         """async () => {
           const open = (path) => new WebSocket(`ws://${location.host}/ws/v2/${path}`);
-          const next = (socket) => new Promise((go) => (socket.onmessage = (it) => go(JSON.parse(it.data))));
-          const heard = await next(open('reader/persistent/public/default/down?messageId=earliest'));
+          const next = (socket) =>
+            new Promise((go) => (socket.onmessage = (it) => go(JSON.parse(it.data))));
+          const reader = open('reader/persistent/public/default/down?messageId=earliest');
+          const heard = await next(reader);
           const producer = open('producer/persistent/public/default/up');
           producer.onopen = () => producer.send(JSON.stringify({ payload: btoa('from the page') }));
           return [atob(heard.payload), (await next(producer)).result];
