@@ -181,10 +181,12 @@ def test_pulsar_reads_our_objects_and_we_read_its(start, s3):
     name = s3.names()[0]
     uuid, ledger = name.split("-ledger-")
     path = f"{CACHE}/offloader:{CACHE}/peers/lib/*:{CACHE}/offloader/*"
-    keys = dict(zip(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], s3.keys, strict=True))
+    keys = dict(zip(["ACCESS_KEY_ID", "ACCESS_KEY_SECRET"], s3.keys, strict=True))
     s3.api.make_bucket("rewritten")
-    command = ["java", "-cp", path, "Rewrite", s3.url, uuid, ledger]
-    printed = subprocess.check_output(command, env=os.environ | keys, text=True)
+    # With an empty hosts file, it can reach no provider by name.
+    command = ["java", f"-Djdk.net.hosts.file={os.devnull}", "-cp", path]
+    command += ["Rewrite", s3.url, uuid, ledger]
+    printed = subprocess.check_output(command, env=os.environ | keys, text=True, timeout=120)
     entries = [bytes.fromhex(it[6:]) for it in printed.splitlines() if it.startswith("entry ")]
     assert [it[-len(sent[0]) :] for it in entries] == sent[:300]
 

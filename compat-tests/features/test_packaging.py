@@ -93,4 +93,5 @@ def test_the_examples_run(start):
     printed = run(sys.executable, examples / "job_queue.py", site.process.service_url).stdout
     assert "jobs-failed: broken.png" in printed and printed.count("jobs-done: resized") == 2
     printed = run(examples / "log-pipeline/run", site.web).stdout
-    assert json.loads(printed) == {"service": "web", "level": "error"}
+    [routed] = json.loads(printed)["messages"]
+    assert json.loads(routed["value"]) == {"service": "web", "level": "error"}

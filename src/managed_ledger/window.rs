@@ -81,6 +81,7 @@ impl Window {
     }
 
     /// Of the whole log.
+    #[cfg(feature = "sql")]
     pub fn bytes(&self) -> u64 {
         self.scan.ledgers.bytes()
     }

@@ -22,13 +22,12 @@ public final class Rewrite {
 
   private static LedgerOffloader offloader(String endpoint, String bucket) throws Exception {
     var settings = TieredStorageConfiguration.create(Map.of(
-        "managedLedgerOffloadDriver", "aws-s3",
-        "s3ManagedLedgerOffloadBucket", bucket,
-        "s3ManagedLedgerOffloadRegion", "us-east-1",
-        "s3ManagedLedgerOffloadServiceEndpoint", endpoint,
-        "s3ManagedLedgerOffloadCredentialId", System.getenv("AWS_ACCESS_KEY_ID"),
-        "s3ManagedLedgerOffloadCredentialSecret", System.getenv("AWS_SECRET_ACCESS_KEY"),
-        "s3ManagedLedgerOffloadMaxBlockSizeInBytes", Integer.toString(5 << 20)));
+        "managedLedgerOffloadDriver", "S3",
+        "managedLedgerOffloadBucket", bucket,
+        "managedLedgerOffloadServiceEndpoint", endpoint,
+        "managedLedgerOffloadMaxBlockSizeInBytes", Integer.toString(5 << 20)));
+    // The offloader's own threads would swallow the error of a missing class.
+    settings.getBlobStore();
     var threads = OrderedScheduler.newSchedulerBuilder().numThreads(1).name(bucket).build();
     return BlobStoreManagedLedgerOffloader.create(
         settings, Map.of(), threads, threads, LedgerOffloaderStatsDisable.INSTANCE, new OffsetsCache());

@@ -7,6 +7,10 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 
 fn open(dir: &Path) -> Owner {
+    // A process that another test is starting holds the last owner's lock until it execs.
+    if let Ok(lock) = fs::File::open(dir.join("commits")) {
+        lock.lock().and_then(|()| lock.unlock()).unwrap();
+    }
     Owner::open(dir).unwrap()
 }
 
