@@ -8,6 +8,7 @@ import org.apache.flink.api.common.serialization.SimpleStringSchema;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
 import org.apache.flink.connector.pulsar.sink.PulsarSink;
+import org.apache.flink.connector.pulsar.sink.PulsarSinkOptions;
 import org.apache.flink.connector.pulsar.source.PulsarSource;
 import org.apache.flink.connector.pulsar.source.enumerator.cursor.StartCursor;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
@@ -30,6 +31,8 @@ public final class Main {
         .setSubscriptionName("flink").setStartCursor(StartCursor.earliest())
         .setDeserializationSchema(new SimpleStringSchema()).build();
     PulsarSink<String> sink = PulsarSink.builder().setServiceUrl(urls[0]).setTopics("out")
+        // A transaction of a checkpoint that has failed holds readers back until it times out.
+        .setConfig(PulsarSinkOptions.PULSAR_WRITE_TRANSACTION_TIMEOUT, 30_000L)
         .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
         .setSerializationSchema(new SimpleStringSchema()).build();
     MapFunction<String, String> shout = word -> {
