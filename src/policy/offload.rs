@@ -254,9 +254,25 @@ impl Offload {
     }
 }
 
+/// An endpoint that a region would lead to as well.
+fn is_amazons(url: &str) -> bool {
+    let region = url
+        .strip_prefix("https://s3.")
+        .and_then(|it| it.strip_suffix("amazonaws.com"));
+    let is_name = |name: &str| {
+        name.bytes()
+            .all(|it| it.is_ascii_alphanumeric() || it == b'-')
+    };
+    region.is_some_and(|it| it.is_empty() || it.strip_suffix('.').is_some_and(is_name))
+}
+
 /// A field, anywhere in `sent`, that makes the broker use a file or a host of the sender's choice.
 pub fn reserved_field(sent: &Value) -> Option<&'static str> {
-    let is_set = |name: &&str| sent[name].as_str().is_some_and(|it| !it.is_empty());
+    let is_set = |name: &&str| {
+        sent[name].as_str().is_some_and(|it| {
+            !(it.is_empty() || [ENDPOINT, S3_ENDPOINT].contains(name) && is_amazons(it))
+        })
+    };
     let own = [FOLDER, GCS_KEY_FILE, ENDPOINT, S3_ENDPOINT]
         .into_iter()
         .find(is_set);
@@ -265,4 +281,21 @@ pub fn reserved_field(sent: &Value) -> Option<&'static str> {
 
 pub fn check_offload_settings(config: &Config) -> Result<(), PolicyError> {
     Offload::of_broker(config).check(config)
+}
+
+#[cfg(test)]
+#[test]
+fn only_amazons_own_endpoints_are_for_everyone() {
+    let is_reserved = |url| reserved_field(&serde_json::json!({ S3_ENDPOINT: url })).is_some();
+    assert!(
+        !is_reserved("https://s3.amazonaws.com")
+            && !is_reserved("https://s3.eu-west-1.amazonaws.com")
+    );
+    for url in [
+        "https://s3.notamazonaws.com",
+        "https://s3.example/.amazonaws.com",
+        "http://127.0.0.1",
+    ] {
+        assert!(is_reserved(url), "{url}");
+    }
 }

@@ -18,8 +18,15 @@ use crate::{
 };
 
 /// They need no credentials.
-const OPEN: &[&str] = &["GET /metrics", "GET /status.html"];
+const OPEN: &[&str] = &[
+    "GET /metrics",
+    "GET /status.html",
+    "GET /",
+    "GET /console/{file}",
+];
 const FOR_ANY_ROLE: &[&str] = &[
+    // It checks each topic that a query names.
+    "POST /geminga/v1/sql",
     "GET /admin/v2/brokers/ready",
     "GET /admin/v2/brokers/version",
     "GET /admin/v2/clusters",
