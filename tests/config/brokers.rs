@@ -112,7 +112,7 @@ fn missing_features_are_named() {
         ("v2/worker/cluster", "Functions"),
         ("v2/worker/cluster/leader/ready", "Functions"),
         ("v2/worker/leader/drain", "functions"),
-        ("v2/worker-stats/metrics", "Functions"),
+        ("v2/worker-stats/metrics", "worker-stats/metrics"),
         ("v3/functions/public/default", "Functions"),
         ("v3/sink/public/default/a", "sinks"),
         ("v3/packages/function/public/default", "package"),

@@ -121,5 +121,5 @@ export const time = (ms) => (ms > 0 ? new Date(ms).toLocaleString('sv') : '');
 
 export function bytes(value = 0) {
   const power = Math.min(5, Math.floor(Math.log2(Math.max(value, 1)) / 10));
-  return `${Number((value / 1024 ** power).toFixed(power ? 1 : 0))} ${['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'][power]}`;
+  return `${Number((value / 1024 ** power).toFixed(power && value / 1024 ** power < 100 ? 1 : 0))} ${['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'][power]}`;
 }
