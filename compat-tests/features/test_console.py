@@ -261,3 +261,13 @@ def test_pages_of_large_batches_leave_no_gap(start):
         found[:0] = [int(it["value"]) for it in shown["messages"]]
         place = f"?before={shown['first']}"
     assert found == list(range(4000))
+
+
+def test_a_hundred_thousand_topics_are_drawn_a_page_at_a_time(start, console):
+    names = [f"persistent://public/default/t{it:06}" for it in range(100_000)]
+    console.page.route("**/topics?mode=ALL", lambda route: route.fulfill(json=names))
+    console.open(start(), "topics/public/default")
+    console.shows("1–50 of 100,000")
+    expect(console.page.locator("tbody tr")).to_have_count(50)
+    console.page.get_by_label("Search").fill("t09999")
+    console.shows("1–10 of 10")
