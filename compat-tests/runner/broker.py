@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,12 +18,17 @@ HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 90
 # Below the ephemeral range, so that no outgoing connection takes a port during a restart.
-PORTS = range(20000, 32000)
+# Each of pytest's two workers has every other one.
+PORTS = range(20000 + (os.environ.get("PYTEST_XDIST_WORKER") == "gw1"), 32000, 2)
+# A port may be handed out long before it is bound.
+_handed_out: deque[int] = deque(maxlen=1000)
 
 
 def free_ports(count: int) -> list[int]:
     found = []
     for port in random.sample(PORTS, 200):
+        if port in _handed_out:
+            continue
         with socket.socket() as probe:
             try:
                 probe.bind((HOST, port))
@@ -30,6 +36,7 @@ def free_ports(count: int) -> list[int]:
                 continue
         found.append(port)
         if len(found) == count:
+            _handed_out.extend(found)
             return found
     raise RunnerError(f"found no free ports from {PORTS.start} to {PORTS.stop}")
 
