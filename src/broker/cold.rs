@@ -41,10 +41,14 @@ impl Broker {
     }
 
     async fn delete_unnamed_objects_of(&self, topic: &TopicName) -> Result<(), BrokerError> {
+        let copies = self.logs().unnamed_copies(topic).await?;
+        if copies.is_empty() {
+            return Ok(());
+        }
+        let policy = self.resolve_policy(topic).await.ok();
+        let current = policy.as_ref().and_then(|it| it.tiering.target.as_deref());
         let mut outcome = Ok(());
-        for copy in self.logs().unnamed_copies(topic).await? {
-            let policy = self.resolve_policy(topic).await.ok();
-            let current = policy.as_ref().and_then(|it| it.tiering.target.as_deref());
+        for copy in copies {
             outcome = outcome.and(self.logs().delete_copy((topic, copy), current).await);
         }
         Ok(outcome?)

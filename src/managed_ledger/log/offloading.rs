@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::ManagedLedger;
 use crate::{
+    clock::millis,
     cold::{CopyId, Target},
     managed_ledger::{
         Tiering, Transfer,
@@ -60,10 +61,8 @@ impl ManagedLedger {
         let Some(oldest) = oldest.filter(|_| tiering.target.is_some()) else {
             return NextOffload::Nothing;
         };
-        let ripens = |(closed_ms, age): (u64, std::time::Duration)| {
-            closed_ms.saturating_add(age.as_millis().try_into().unwrap_or(u64::MAX))
-        };
-        let due_ms = oldest.closed_ms.zip(tiering.at_age).map(ripens);
+        let ripening = oldest.closed_ms.zip(tiering.at_age);
+        let due_ms = ripening.map(|(closed_ms, age)| closed_ms.saturating_add(millis(age)));
         let is_due = oldest.copy.is_some()
             || oldest.id.0 < self.requested_offload()
             || tiering.beyond_bytes.is_some_and(|most| from_here > most)
@@ -111,7 +110,7 @@ impl ManagedLedger {
 
     /// Gives up the bookies' copies whose lag has passed. Returns when the next one's will have.
     pub fn release_offloaded(&mut self, tiering: &Tiering, now_ms: u64) -> Option<u64> {
-        let lag_ms = tiering.lag?.as_millis().try_into().unwrap_or(u64::MAX);
+        let lag_ms = millis(tiering.lag?);
         let mut next = None;
         for ledger in self.ledgers.iter_mut() {
             let Some(copy) = &ledger.copy else { continue };
