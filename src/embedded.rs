@@ -29,12 +29,13 @@ impl TestBroker {
         Self::start_with(&[])
     }
 
-    /// The same with settings, each as `KEY=VALUE`. The environment is not read.
+    /// The same with settings, each as `KEY=VALUE`. The environment is not read. It has no SQL.
     pub fn start_with(settings: &[&str]) -> io::Result<Self> {
         let own = [
             "brokerServicePort=0",
             "webServicePort=0",
             "advertisedAddress=127.0.0.1",
+            "sqlEnabled=false",
         ];
         let overrides = Vec::from_iter(own.iter().chain(settings).map(|it| it.to_string()));
         let sources = Sources {
@@ -43,6 +44,10 @@ impl TestBroker {
         };
         let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidInput, why);
         let config = sources.load().map_err(|it| invalid(it.to_string()))?.config;
+        if config.doors.sql_enabled {
+            let why = "sqlEnabled is not supported here: a query needs the geminga binary";
+            return Err(invalid(why.into()));
+        }
         let folder = tempfile::Builder::new().prefix("geminga-").tempdir()?;
         let ((tell, told), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
         let thread = thread::Builder::new()

@@ -27,6 +27,7 @@ fn a_bad_setting_is_an_error_that_names_it() {
     for (setting, named) in [
         ("maxMessageSize=big", "maxMessageSize"),
         ("bookiePort=1", "bookiePort"),
+        ("sqlEnabled=true", "sqlEnabled"),
     ] {
         let error = TestBroker::start_with(&[setting]).unwrap_err();
         assert!(error.to_string().contains(named), "{error}");

@@ -85,6 +85,10 @@ class Site:
         self.process.stop(signal.SIGKILL)
         self.process.start()
 
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+
     @property
     def client(self):
         if self._client is None:

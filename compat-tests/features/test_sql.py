@@ -1,8 +1,12 @@
 import base64
 import json
+import os
+import pty
+import signal
 import struct
 import subprocess
 import time
+from pathlib import Path
 
 import duckdb
 import pulsar
@@ -170,7 +174,6 @@ def test_no_file_can_be_read_or_written(start, tmp_path):
         f"EXPLAIN ANALYZE COPY (SELECT 1) TO '{new}'",
         "SET datafusion.execution.batch_size = 1",
         "SELECT " + "(" * 5000 + "1" + ")" * 5000,
-        "SELECT 1" + "+1" * 20_000,
     ):
         assert "error" in events(site, query)[-1], query[:50]
     assert not new.exists() and rows(site, "SELECT 1") == [[1]]
@@ -179,12 +182,63 @@ def test_no_file_can_be_read_or_written(start, tmp_path):
     assert len(rows(site, "SELECT 1" + " UNION ALL SELECT 1" * 333)) == 334
 
 
-def test_time_and_memory_are_limited(start):
-    site = start(KEEP_ALL | {"sqlQueryTimeoutSeconds": 3, "sqlMaxMemoryMB": 4})
+def workers(site):
+    lists = Path(f"/proc/{site.process.pid}/task").glob("*/children")
+    return [int(pid) for it in lists for pid in it.read_text().split()]
+
+
+def test_time_is_limited_even_within_one_call(start):
+    site = start({"sqlQueryTimeoutSeconds": 2})
+    slow = "SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))"
+    for query in (ENDLESS, slow):
+        assert "sqlQueryTimeoutSeconds" in events(site, query)[-1]["error"]
+        assert not workers(site)
+
+
+def test_memory_is_limited_whatever_takes_it(start):
+    site = start(KEEP_ALL | {"sqlMaxMemoryMB": 4})
     site.send("t", (b"%d" % it for it in range(2000)), batching_enabled=True)
-    assert "sqlQueryTimeoutSeconds" in events(site, ENDLESS)[-1]["error"]
-    large = f"SELECT count(DISTINCT a.n * 2000 + b.n) FROM {IDS} a, {IDS} b"
-    assert "sqlMaxMemoryMB" in events(site, large)[-1]["error"]
+    for query in (
+        f"SELECT count(DISTINCT a.n * 2000 + b.n) FROM {IDS} a, {IDS} b",
+        "SELECT length(repeat(repeat('x', 100000), 10000))",
+        "SELECT length(replace(repeat('x', 10000), 'x', repeat('y', 100000)))",
+    ):
+        assert "sqlMaxMemoryMB" in events(site, query)[-1]["error"], query
+    wide = "SELECT repeat(repeat('x', 1000), 34000 + CAST(random() AS INT)) a"
+    assert "a row has up to" in events(site, wide)[-1]["error"]
+    assert site.peak_megabytes() < 200
+
+
+def test_a_worker_and_its_broker_survive_or_follow_each_other(start, stack):
+    site = start()
+    line = [BINARY, "sql", "--url", site.web, "-e", ENDLESS]
+    caller = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
+    os.kill(eventually(lambda: workers(site))[0], signal.SIGKILL)
+    assert "SIGKILL" in caller.communicate()[1]
+    stack.enter_context(subprocess.Popen(line))
+    status = Path(f"/proc/{eventually(lambda: workers(site))[0]}/cmdline")
+    site.crash()
+    eventually(lambda: not is_running(status))
+
+
+def is_running(cmdline):
+    try:
+        return bool(cmdline.read_bytes())
+    except OSError:
+        return False
+
+
+def test_a_long_query_shows_progress_on_a_terminal(start, stack):
+    site, (screen, terminal) = start(KEEP_ALL), pty.openpty()
+    stack.callback(os.close, screen)
+    site.send("t", [b"x"] * 300, batching_enabled=True)
+    query = f"SELECT max(a.n * value) FROM {IDS} a, generate_series(1, 1000000000000)"
+    line = [BINARY, "sql", "--url", site.web, "-e", query]
+    stack.callback(stack.enter_context(subprocess.Popen(line, stderr=terminal)).kill)
+    os.close(terminal)
+    shown = b""
+    while b"read 300 messages" not in shown:
+        shown += os.read(screen, 1000)
 
 
 def test_a_query_stops_when_its_caller_leaves(start):

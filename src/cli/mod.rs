@@ -52,6 +52,10 @@ enum Command {
     Perf(perf::Mode),
     /// Query topics with SQL.
     Sql(sql::Options),
+    /// Started by a broker for one query.
+    #[cfg(feature = "sql")]
+    #[command(hide = true)]
+    SqlWorker,
     /// Check settings, and print those that would be in force.
     Config(config::Options),
     /// Make keys and tokens, and check tokens.
@@ -72,6 +76,8 @@ pub fn run() -> ExitCode {
         Some(Command::Metadata(command)) => metadata::run(command),
         Some(Command::Perf(mode)) => perf::run(mode),
         Some(Command::Sql(options)) => sql::run(&options),
+        #[cfg(feature = "sql")]
+        Some(Command::SqlWorker) => crate::sql::worker::run().map_err(Into::into),
         Some(Command::Config(options)) => config::run(options),
         Some(Command::Tokens(options)) => tokens::run(options),
         Some(Command::Completions { shell }) => completions(shell),

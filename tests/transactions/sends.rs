@@ -207,3 +207,31 @@ fn transactions_end_on_a_full_disk() {
     Coordinator::of(&broker).commit(good).unwrap();
     expect(&mut shared(&broker, "t"), &["committed"]);
 }
+
+#[cfg(feature = "sql")]
+#[test]
+fn a_query_sees_only_what_is_committed() {
+    let broker = enabled().start();
+    let (mut coordinator, _keeps) = (Coordinator::of(&broker), shared(&broker, "t"));
+    let mut producer = broker.producer("t");
+    let [kept, dropped, open] = ["kept", "dropped", "open"].map(|text| {
+        let txn = coordinator.begin(&["t"]);
+        txn.send(&mut producer, text);
+        txn
+    });
+    let seen = || {
+        let query = r#"{"query": "SELECT CAST(__value__ AS TEXT) FROM t"}"#;
+        let answer = broker.post("/geminga/v1/sql", query).expect(200).body;
+        let events = answer
+            .lines()
+            .map(|it| it.parse::<serde_json::Value>().unwrap());
+        let rows = events.flat_map(|it| it["rows"].as_array().cloned().unwrap_or_default());
+        Vec::from_iter(rows.map(|it| it[0].as_str().unwrap().to_owned()))
+    };
+    assert_eq!(seen(), [""; 0]);
+    coordinator.commit(kept).unwrap();
+    coordinator.abort(dropped).unwrap();
+    assert_eq!(seen(), ["kept"]);
+    coordinator.commit(open).unwrap();
+    assert_eq!(seen(), ["kept", "open"]);
+}

@@ -12,7 +12,7 @@ pub fn add(routes: &mut Routes) {
 
 #[cfg(not(feature = "sql"))]
 async fn query() -> Refusal {
-    let reason = "this broker was built without SQL: build it with `cargo install --locked --features sql`, \
+    let reason = "this broker was built without SQL: build it with `cargo install --locked --path . --features sql`, \
                   or use the container image";
     Refusal::new(StatusCode::NOT_IMPLEMENTED, reason)
 }

@@ -7,9 +7,9 @@ settings! {
 
     /// Answer queries, in a build that has SQL.
     "sqlEnabled" sql_enabled: bool = "true";
-    /// Threads that run queries, at a lower priority than messaging. 0 is half of the cores.
+    /// Threads of each query, at a lower priority than messaging. 0 is half of the cores.
     "sqlThreads" sql_threads: u32 = "0", 0..=1024;
-    /// Memory for the joins, sorts and aggregates of all queries together.
+    /// Memory for the joins, sorts and aggregates of one query. Its process gets 256 MB more.
     "sqlMaxMemoryMB" sql_memory_mb: u32 = "512", 1..=MAX;
     /// The longest that a query runs.
     "sqlQueryTimeoutSeconds" sql_timeout_seconds: u32 = "600", 1..=MAX;

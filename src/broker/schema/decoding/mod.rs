@@ -187,7 +187,7 @@ impl Decoder {
 pub struct Decoders(Vec<(i64, Result<Decoder, String>)>);
 
 impl Decoders {
-    fn new<'a>(versions: impl Iterator<Item = (i64, &'a Schema)>) -> Self {
+    pub fn new<'a>(versions: impl Iterator<Item = (i64, &'a Schema)>) -> Self {
         let mut all = Vec::from_iter(versions.map(|(number, it)| (number, Decoder::new(it))));
         if all.is_empty() {
             all.push((-1, Decoder::new(&Schema::default())));

@@ -10,31 +10,47 @@ use datafusion::{
     error::Result,
     parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties},
 };
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::broker::schema::decoding::bytes_as_json;
+use super::Job;
+use crate::{
+    broker::schema::decoding::bytes_as_json,
+    sql::wire::{Format, to_json},
+};
 
 const ROW_GROUP_BYTES: usize = 16 << 20;
+/// A line ends with the row that takes it over this.
+const LINE_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    #[default]
-    Json,
-    Parquet,
+pub struct Output<'a> {
+    job: &'a Job,
+    parquet: Option<ArrowWriter<Vec<u8>>>,
 }
 
-pub struct Output(Option<ArrowWriter<Vec<u8>>>);
-
-fn piece(writer: &mut ArrowWriter<Vec<u8>>) -> Option<Value> {
-    let bytes = std::mem::take(writer.inner_mut());
-    (!bytes.is_empty()).then(|| json!({ "parquet": STANDARD.encode(bytes) }))
+fn send_pieces(job: &Job, writer: &mut ArrowWriter<Vec<u8>>) {
+    for piece in std::mem::take(writer.inner_mut()).chunks(LINE_BYTES) {
+        job.tell(&json!({ "parquet": STANDARD.encode(piece) }));
+    }
 }
 
-impl Output {
-    /// Also gives the first event.
-    pub fn begin(format: Format, schema: SchemaRef) -> Result<(Self, Value)> {
+fn send_rows(job: &Job, batch: &RecordBatch) -> Result<()> {
+    let columns = (batch.columns().iter()).map(|it| cells(it).map(Vec::into_iter));
+    let (mut columns, mut rows) = (columns.collect::<Result<Vec<_>>>()?, Vec::new());
+    for left in (0..batch.num_rows()).rev() {
+        let row = Value::from_iter(columns.iter_mut().flat_map(Iterator::next));
+        rows.extend(to_json(&row));
+        if left > 0 && rows.len() < LINE_BYTES {
+            rows.push(b',');
+        } else {
+            let line = [br#"{"rows":["#, &*std::mem::take(&mut rows), b"]}"].concat();
+            job.link.send_line(line);
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn begin(job: &'a Job, schema: SchemaRef) -> Result<Self> {
         let columns = schema.fields().iter();
         let columns = Value::from_iter(
             columns.map(|it| json!({ "name": it.name(), "type": it.data_type().to_string() })),
@@ -42,37 +58,32 @@ impl Output {
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .build();
-        let writer = match format {
+        let parquet = match job.order.request.format {
             Format::Json => None,
             Format::Parquet => Some(ArrowWriter::try_new(Vec::new(), schema, Some(properties))?),
         };
-        Ok((Self(writer), json!({ "columns": columns })))
+        job.tell(&json!({ "columns": columns }));
+        Ok(Self { job, parquet })
     }
 
-    pub fn add(&mut self, batch: &RecordBatch) -> Result<Option<Value>> {
-        let Some(writer) = &mut self.0 else {
-            let columns = batch
-                .columns()
-                .iter()
-                .map(|it| cells(it).map(Vec::into_iter));
-            let mut columns = columns.collect::<Result<Vec<_>>>()?;
-            let rows = (0..batch.num_rows())
-                .map(|_| Value::from_iter(columns.iter_mut().flat_map(Iterator::next)));
-            return Ok((batch.num_rows() > 0).then(|| json!({ "rows": Value::from_iter(rows) })));
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let Some(writer) = &mut self.parquet else {
+            return send_rows(self.job, batch);
         };
         writer.write(batch)?;
         if writer.memory_size() > ROW_GROUP_BYTES {
             writer.flush()?;
         }
-        Ok(piece(writer))
+        send_pieces(self.job, writer);
+        Ok(())
     }
 
-    pub fn finish(self) -> Result<Option<Value>> {
-        let Some(mut writer) = self.0 else {
-            return Ok(None);
-        };
-        writer.finish()?;
-        Ok(piece(&mut writer))
+    pub fn finish(self) -> Result<()> {
+        if let Some(mut writer) = self.parquet {
+            writer.finish()?;
+            send_pieces(self.job, &mut writer);
+        }
+        Ok(())
     }
 }
 

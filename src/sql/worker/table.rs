@@ -1,20 +1,20 @@
 //! A topic as a table. A scan reads one log after another, a little ahead of the query.
 
 use std::{
-    collections::VecDeque,
     fmt,
     ops::RangeInclusive,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use async_trait::async_trait;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use datafusion::{
     arrow::{
         array::{RecordBatch, RecordBatchOptions},
         datatypes::{Schema, SchemaRef},
     },
     catalog::{Session, TableProvider},
-    error::{DataFusionError, Result},
+    error::Result,
     execution::{SendableRecordBatchStream, TaskContext},
     logical_expr::{Expr, TableProviderFilterPushDown, TableType},
     physical_plan::{
@@ -24,21 +24,19 @@ use datafusion::{
     },
 };
 use futures_util::stream;
-use tokio::sync::mpsc;
+use prost::Message;
 
 use super::{
     Job,
     columns::{self, Column, PARTITION, PUBLISH_TIME, message_id},
     pruning::Values,
+    refusal,
 };
 use crate::{
-    broker::{
-        Access, BrokerError,
-        schema::decoding::{Decoded, Decoders},
-    },
-    managed_ledger::Entry,
+    broker::schema::decoding::{Decoded, Decoders},
     names::TopicName,
-    protocol::Unpacker,
+    protocol::{Summary, Unpacker, proto},
+    sql::wire::{Opened, Page, Question},
 };
 
 /// A batch ends with the entry that takes it over either.
@@ -72,56 +70,28 @@ fn schema_of(columns: &[Column]) -> SchemaRef {
 }
 
 impl Table {
-    pub(super) async fn open(job: &Arc<Job>, name: TopicName) -> Result<Self, BrokerError> {
-        job.ask(async move |job| {
-            job.broker
-                .authorize(&job.caller, Access::Inspect(&name))
-                .await?;
-            let logs = job.broker.kind(&name).await?.logs(&name)?;
-            let decoders = Arc::new(job.broker.decoders(&name).await?);
-            let columns = columns::of_topic(&decoders);
-            Ok(Self {
-                schema: schema_of(&columns),
-                times: 0..=u64::MAX,
-                job,
-                logs,
-                decoders,
-                columns,
-            })
+    pub(super) async fn open(job: &Arc<Job>, name: TopicName) -> Result<Self> {
+        let Opened { logs, schemas } = job.link.ask(&Question::Open(name)).only().await?;
+        let mut versions = Vec::new();
+        for (number, text) in schemas {
+            let bytes = STANDARD.decode(text).map_err(refusal)?;
+            versions.push((number, proto::Schema::decode(&*bytes).map_err(refusal)?));
+        }
+        let decoders = Arc::new(Decoders::new(versions.iter().map(|it| (it.0, &it.1))));
+        let columns = columns::of_topic(&decoders);
+        Ok(Self {
+            schema: schema_of(&columns),
+            times: 0..=u64::MAX,
+            job: job.clone(),
+            logs,
+            decoders,
+            columns,
         })
-        .await
-    }
-
-    async fn read(
-        self,
-        out: &mpsc::Sender<Result<(usize, Vec<Entry>), BrokerError>>,
-    ) -> Result<(), BrokerError> {
-        let mut windows = Vec::new();
-        for log in &self.logs {
-            let window = self.job.broker.window(log, self.times.clone()).await?;
-            self.job.bytes_stored.fetch_add(window.bytes(), Relaxed);
-            windows.push(window);
-        }
-        for (index, mut window) in windows.into_iter().enumerate() {
-            let mut counted = 0;
-            while let Ok(room) = out.reserve().await {
-                let entries = window.next().await?;
-                let earlier = std::mem::replace(&mut counted, window.bytes_read);
-                self.job.bytes_read.fetch_add(counted - earlier, Relaxed);
-                let Some(entries) = entries else { break };
-                room.send(Ok((index, entries)));
-            }
-        }
-        Ok(())
     }
 
     /// Takes entries off the front.
-    fn batch(
-        &self,
-        log: &TopicName,
-        entries: &mut VecDeque<Entry>,
-        unpacker: &mut Unpacker,
-    ) -> Result<RecordBatch> {
+    fn batch(&self, page: &mut Page, unpacker: &mut Unpacker) -> Result<RecordBatch> {
+        let log = &self.logs[page.log];
         let (decodes, partition) = (
             self.columns.iter().any(Column::needs_decoding),
             partition_of(log),
@@ -129,13 +99,13 @@ impl Table {
         let (mut values, mut rows, mut bytes) = (vec![Vec::new(); self.columns.len()], 0, 0);
         while rows < BATCH_ROWS
             && bytes < BATCH_BYTES
-            && let Some(entry) = entries.pop_front()
+            && let Some((position, body)) = page.take_entry()
         {
-            let (position, mut failures) = (entry.position(), Vec::new());
-            if !self.times.contains(&entry.publish_time_ms()) {
+            let mut failures = Vec::new();
+            if Summary::read(&body).is_ok_and(|it| !self.times.contains(&it.publish_time_ms)) {
                 continue;
             }
-            let unpacked = unpacker.unpack(position, entry.body(), |message| {
+            let unpacked = unpacker.unpack(position, &body, |message| {
                 let mut add = || {
                     let mut decoded = if decodes {
                         self.decoders.read(&message)?
@@ -163,8 +133,8 @@ impl Table {
                     "message {} of {log} cannot be decoded: {why}",
                     message_id(position, index)
                 );
-                if !self.job.skips_undecodable {
-                    return Err(DataFusionError::External(reason.into()));
+                if !self.job.order.request.skip_undecodable {
+                    return Err(refusal(reason));
                 }
                 let (count, warnings) = &mut *self.job.skipped.lock();
                 *count += 1;
@@ -247,34 +217,25 @@ impl PartitionStream for Table {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let ((out, read), own) = (mpsc::channel(1), self.clone());
-        self.job.messaging.spawn(async move {
-            let outcome = tokio::select! {
-                outcome = own.read(&out) => outcome,
-                () = out.closed() => Ok(()),
-            };
-            if let Err(error) = outcome {
-                let _ = out.send(Err(error)).await;
-            }
-        });
-        let start = (self.clone(), read, 0, VecDeque::new(), Unpacker::default());
-        let batches = stream::try_unfold(
-            start,
-            async |(own, mut read, mut log, mut entries, mut unpacker)| {
-                if entries.is_empty() {
-                    let Some(next) = read.recv().await else {
+        let (logs, times) = (self.logs.clone(), self.times.clone());
+        let pages = self.job.link.ask(&Question::Scan { logs, times });
+        let start = (self.clone(), pages, Page::default(), Unpacker::default());
+        let batches =
+            stream::try_unfold(start, async |(own, mut pages, mut page, mut unpacker)| {
+                while page.entries.is_empty() {
+                    let Some(next) = Page::decode(pages.next().await) else {
                         return Ok(None);
                     };
-                    let (index, more) = next.map_err(|it| DataFusionError::External(it.into()))?;
-                    if std::mem::replace(&mut log, index) != index {
+                    own.job.bytes_read.fetch_add(next.bytes_read, Relaxed);
+                    own.job.bytes_stored.fetch_add(next.bytes_stored, Relaxed);
+                    if next.log != page.log {
                         unpacker = Unpacker::default();
                     }
-                    entries = more.into();
+                    page = next;
                 }
-                let batch = own.batch(&own.logs[log], &mut entries, &mut unpacker)?;
-                Ok(Some((batch, (own, read, log, entries, unpacker))))
-            },
-        );
+                let batch = own.batch(&mut page, &mut unpacker)?;
+                Ok(Some((batch, (own, pages, page, unpacker))))
+            });
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }
