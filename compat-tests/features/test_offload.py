@@ -162,6 +162,16 @@ def test_crashes_lose_nothing_and_leave_no_orphan(start, s3):
     eventually(lambda: not s3.names(), "objects to go")
 
 
+def test_memory_does_not_grow_with_a_ledgers_size(start, s3):
+    site = start(small_ledgers(300) | s3.settings | {"managedLedgerOffloadDeletionLagMs": 0})
+    site.send("t", [bytes(1_000_000)] * 301)
+    site.crash()
+    before = site.peak_megabytes()
+    offload(site)
+    site.await_cold("t")
+    assert site.peak_megabytes() - before < 150
+
+
 def test_a_damaged_object_is_named_and_not_delivered(start, tmp_path):
     site = start(small_ledgers(10) | folder(tmp_path) | AT_ONCE)
     site.send("t", [b"precious %d" % it for it in range(15)])

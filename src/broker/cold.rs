@@ -4,8 +4,14 @@ use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Broker, BrokerError, peers::topics::Look};
-use crate::{managed_ledger::Window, names::TopicName};
+use super::{
+    Broker, BrokerError,
+    peers::topics::{End, Look},
+};
+use crate::{
+    managed_ledger::Window,
+    names::{Position, TopicName},
+};
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -49,9 +55,16 @@ impl Broker {
         let current = policy.as_ref().and_then(|it| it.tiering.target.as_deref());
         let mut outcome = Ok(());
         for copy in copies {
-            outcome = outcome.and(self.logs().delete_copy((topic, copy), current).await);
+            let deletion = self
+                .logs()
+                .delete_copy((topic, copy), current, self.clock().now_ms());
+            outcome = outcome.and(deletion.await);
         }
         Ok(outcome?)
+    }
+
+    pub async fn end_of(&self, log: &TopicName) -> Result<Position, BrokerError> {
+        self.ask_owner(log, End { log: log.clone() }).await
     }
 
     /// The committed entries of a log that were published within `times`, through no subscription.

@@ -2,6 +2,7 @@
 
 mod format;
 mod reading;
+mod source;
 mod stores;
 #[cfg(test)]
 mod tests;
@@ -66,6 +67,9 @@ pub struct Marker {
     pub target: Target,
     /// An upload in parts that may be unfinished.
     pub upload: Option<UploadId>,
+    /// From this wall-clock time on, no request of the upload can still reach the store.
+    #[serde(default)]
+    pub quiet_ms: Option<u64>,
 }
 
 /// A broker's connections to object stores, and what it has read ahead from them.

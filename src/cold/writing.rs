@@ -11,7 +11,7 @@ use object_store::{
 use super::{
     Bucket, ColdError, CopyId,
     format::{BLOCK_BYTES, BLOCK_HEADER, Block, Index, Object, put_record, seal_block},
-    reading::read_blocks,
+    source::Source,
     stores::Parts,
 };
 use crate::protocol::crc32c;
@@ -21,7 +21,6 @@ pub type UploadId = object_store::MultipartId;
 const PART_BYTES: u64 = 8 << 20;
 /// S3 takes 10,000, and an object is somewhat larger than its ledger.
 const MOST_PARTS: u64 = 5000;
-const BLOCKS_PER_CHECK: usize = 16;
 
 enum Sink {
     /// It fits one part, so it is written at once.
@@ -170,9 +169,12 @@ impl Upload {
                 return Err(ColdError(format!("{path} does not read back as written")));
             }
         }
-        for first in (0..index.blocks.len()).step_by(BLOCKS_PER_CHECK) {
-            let blocks = first..index.blocks.len().min(first + BLOCKS_PER_CHECK);
-            read_blocks(&bucket, copy, &index, blocks).await?;
+        let (source, mut next) = (Source::new(bucket, copy, index), 0);
+        while next < self.entries.1 {
+            let mut span = source.span(next, i64::MAX).await?;
+            while let Some(page) = span.next().await? {
+                next += page.len() as i64;
+            }
         }
         Ok(())
     }

@@ -43,6 +43,7 @@ calls! {
     Compaction "compaction" { log: TopicName } -> CompactionStatus =
         |broker| broker.topic(&log, false).await?.compaction_status().await;
     Look "snapshot" { log: TopicName } -> Snapshot = |broker| broker.topic(&log, false).await?.snapshot().await;
+    End "end" { log: TopicName } -> Position = |broker| broker.topic(&log, false).await?.end().await;
     Skip "skip" { log: TopicName, subscription: SubscriptionName } -> () = |broker| broker.clear_backlog(log, subscription).await;
     SetReplicated "set-replicated" { log: TopicName, subscription: SubscriptionName, on: bool } -> () =
         |broker| broker.topic(&log, false).await?.set_replicated(subscription, on).await;

@@ -175,6 +175,11 @@ impl Topic {
         (self.call(move |task, reply, _| reply.send(Ok(status(task).unwrap_or_default())))).await
     }
 
+    /// The position just past the last entry that can be seen.
+    pub async fn end(&self) -> Result<Position, BrokerError> {
+        (self.call(|task, reply, _| reply.send(Ok(task.log.view(false).end())))).await
+    }
+
     /// What can be seen of it now, for reading on any broker.
     pub async fn snapshot(&self) -> Result<Snapshot, BrokerError> {
         let scan =

@@ -15,6 +15,8 @@ use crate::{
 
 const ROOT: &str = "/geminga/offloaded";
 const FORMAT: u32 = 1;
+/// A request of an upload that was cut off may take so long to have its effect.
+const STRAGGLING_MS: u64 = 10 * 60_000;
 
 /// Topics that may have objects to delete.
 #[derive(Default)]
@@ -37,12 +39,14 @@ impl LogStore {
         (topic, copy): (&TopicName, CopyId),
         target: &Target,
         upload: Option<UploadId>,
+        quiet_ms: Option<u64>,
     ) -> Result<(), LogError> {
         let (format, target, path) = (FORMAT, target.clone(), path(topic, copy));
         let marker = serde_json::to_vec(&Marker {
             format,
             target,
             upload,
+            quiet_ms,
         });
         let marker = marker.map_err(|cause| LogError::damaged(&path, cause))?;
         self.metadata()
@@ -123,15 +127,23 @@ impl LogStore {
             .collect())
     }
 
-    /// `current` may have newer keys than the marker.
+    /// `current` may have newer keys than the marker. That of an unfinished upload stays for a
+    /// while, so that a later call deletes what has reached the store only afterwards.
     pub async fn delete_copy(
         &self,
         (topic, copy): (&TopicName, CopyId),
         current: Option<&Target>,
+        now_ms: u64,
     ) -> Result<(), LogError> {
-        let Some(Marker { target, upload, .. }) = self.marker(topic, copy).await? else {
+        let Some(marker) = self.marker(topic, copy).await? else {
             return Ok(());
         };
+        let Marker {
+            target,
+            upload,
+            quiet_ms,
+            ..
+        } = marker;
         let remove = async |target: &Target| {
             let bucket = self.cold().bucket(target).await?;
             bucket.abort(copy, upload.as_ref()).await?;
@@ -141,6 +153,10 @@ impl LogStore {
             let other = current.filter(|it| it.place == target.place && it.keys != target.keys);
             remove(other.ok_or(error)?).await?;
         }
+        if quiet_ms.is_none_or(|ms| now_ms < ms) {
+            let quiet_ms = quiet_ms.or(Some(now_ms + STRAGGLING_MS));
+            return self.mark((topic, copy), &target, upload, quiet_ms).await;
+        }
         match self
             .metadata()
             .delete(&path(topic, copy), Expect::Any)
@@ -149,5 +165,49 @@ impl LogStore {
             Ok(()) | Err(MetadataError::NotFound(_)) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cold::{Driver, Place},
+        config::Config,
+        ledger::testing::FakeCluster,
+        managed_ledger::testing::log_store,
+    };
+
+    #[tokio::test]
+    async fn an_object_that_lands_after_its_deletion_is_deleted_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = log_store(&FakeCluster::new(1), Config::default());
+        let place = Place {
+            driver: Driver::Folder,
+            bucket: folder.path().to_str().unwrap().into(),
+            region: String::new(),
+            endpoint: String::new(),
+        };
+        let (topic, keys) = (TopicName::parse("t").unwrap(), Keys::default());
+        let copy = CopyId::parse(&format!("{}-ledger-3", uuid::Uuid::nil())).unwrap();
+        let sweep = async |now_ms| {
+            for copy in store.unnamed_copies(&topic).await.unwrap() {
+                store
+                    .delete_copy((&topic, copy), None, now_ms)
+                    .await
+                    .unwrap();
+            }
+        };
+        let target = Target { place, keys };
+        store
+            .mark((&topic, copy), &target, None, None)
+            .await
+            .unwrap();
+        sweep(5).await;
+        let late = folder.path().join(copy.to_string());
+        std::fs::write(&late, "data").unwrap();
+        sweep(5 + STRAGGLING_MS).await;
+        assert!(!late.exists());
+        assert_eq!(store.unnamed_copies(&topic).await.unwrap(), []);
     }
 }

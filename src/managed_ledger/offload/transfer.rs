@@ -35,7 +35,9 @@ impl Transfer {
         let metadata = store.ledgers().describe(ledger.id).await?.encode();
         let reader = ledger.opened(store.ledgers()).await?;
         let mut upload = Upload::begin(bucket, *copy, ledger.bytes).await?;
-        store.mark((topic, *copy), target, upload.id()).await?;
+        store
+            .mark((topic, *copy), target, upload.id(), None)
+            .await?;
         let (mut next, last) = (0, ledger.last().entry);
         while next <= last.0 {
             for stored in reader.read(EntryId(next), last, READ_BYTES).await? {
@@ -47,9 +49,12 @@ impl Transfer {
         let id = upload.id();
         let outcome = upload.finish(&metadata).await;
         // The ledger may have left its list meanwhile, and the first marker with it.
-        store
-            .mark((topic, *copy), target, id.filter(|_| outcome.is_err()))
-            .await?;
+        let (id, quiet_ms) = if outcome.is_ok() {
+            (None, Some(0))
+        } else {
+            (id, None)
+        };
+        store.mark((topic, *copy), target, id, quiet_ms).await?;
         if outcome.is_err() {
             store.suspect(topic);
         }

@@ -341,7 +341,7 @@ impl PulsarLog {
             let keys = tiering.as_ref().and_then(|it| it.keys_for(&copy.place));
             let (place, keys) = (copy.place.clone(), keys.cloned().unwrap_or_default());
             store
-                .mark((topic, copy.id), &Target { place, keys }, None)
+                .mark((topic, copy.id), &Target { place, keys }, None, Some(0))
                 .await?;
         }
         self.properties.insert(properties::OWNER.into(), "0".into());
