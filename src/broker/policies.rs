@@ -402,9 +402,7 @@ impl Broker {
                 // Left running, it could delete what the new policy keeps.
                 (Some(_), Err(error)) => {
                     tracing::error!("unloading {log}: {error}");
-                    if let Err(error) = self.unload_here(&log, true).await {
-                        tracing::error!("cannot close {log}: {error}");
-                    }
+                    self.unload_or_log(&log).await;
                 }
             }
         }

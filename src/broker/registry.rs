@@ -49,12 +49,7 @@ pub enum TopicKind {
 impl TopicKind {
     /// The logs behind a name of this kind.
     pub fn logs(&self, name: &TopicName) -> Result<Vec<TopicName>, BrokerError> {
-        match self {
-            Self::Partitioned(topic) => (0..topic.partitions)
-                .map(|index| Ok(name.partition(index)?))
-                .collect(),
-            Self::Plain | Self::Partition => Ok(vec![name.clone()]),
-        }
+        Ok(name.logs(self.partitions())?)
     }
 
     pub(super) fn partitions(&self) -> u32 {
@@ -458,6 +453,12 @@ impl Broker {
             },
         )
         .await
+    }
+
+    pub(super) async fn unload_or_log(&self, log: &TopicName) {
+        if let Err(error) = self.unload_here(log, true).await {
+            tracing::error!("cannot close {log}: {error}");
+        }
     }
 
     pub(super) async fn unload_here(

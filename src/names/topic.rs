@@ -200,6 +200,14 @@ impl TopicName {
         Self::in_domain(self.domain, self.namespace.clone(), &local)
     }
 
+    /// Its partitions, or itself if it has none.
+    pub fn logs(&self, partitions: u32) -> Result<Vec<Self>, NameError> {
+        match partitions {
+            0 => Ok(vec![self.clone()]),
+            _ => (0..partitions).map(|it| self.partition(it)).collect(),
+        }
+    }
+
     /// The partitioned topic and the index, if this is spelled like one of its partitions.
     pub fn as_partition(&self) -> Option<(Self, u32)> {
         let (parent, digits) = self.local.rsplit_once(PARTITION_INFIX)?;

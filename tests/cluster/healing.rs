@@ -37,7 +37,8 @@ fn assert_whole(cluster: &mut Cluster) {
 }
 
 /// Every ledger of `t` has been completed on this bookie.
-fn wait_for_repairs(cluster: &Cluster, node: usize) {
+/// Of all ledgers but the `spared` newest.
+fn wait_for_repairs(cluster: &Cluster, node: usize, spared: usize) {
     wait_until("the scrubber", || {
         let log = cluster.nodes[node].log();
         let is_repaired = |id: &i64| {
@@ -45,12 +46,11 @@ fn wait_for_repairs(cluster: &Cluster, node: usize) {
                 it.contains("has its copies again") && it.ends_with(&format!("ledger=\"{id}\""))
             })
         };
-        // Recovery may have rewritten all of the last one.
         cluster
             .ledger_ids("t")
             .iter()
             .rev()
-            .skip(1)
+            .skip(spared)
             .all(is_repaired)
     });
 }
@@ -61,10 +61,8 @@ fn the_copies_of_lost_bookies_are_made_again_down_to_the_write_quorum() {
     for lost in [1, 2] {
         cluster.nodes[lost].kill();
         cluster.wait_until_no_ledger_names("t", &cluster.bookie_id(lost));
+        cluster.wait_until_all_ledgers_are_healed();
     }
-    wait_until("no marks", || {
-        cluster.run(&["bookies", "under-replicated"]).is_empty()
-    });
     cluster.nodes[0].restart();
     cluster.nodes[3].kill();
     wait_until("marks", || {
@@ -74,6 +72,7 @@ fn the_copies_of_lost_bookies_are_made_again_down_to_the_write_quorum() {
     });
     cluster.add(&["bookie"]);
     cluster.wait_until_no_ledger_names("t", &cluster.bookie_id(3));
+    cluster.wait_until_all_ledgers_are_healed();
     cluster.nodes[4].kill();
     cluster.add(&["bookie"]);
     assert_whole(&mut cluster);
@@ -97,7 +96,8 @@ fn a_bookie_that_returns_empty_truncates_nothing_and_is_refilled() {
             .status
             == 200
     });
-    wait_for_repairs(&cluster, 1);
+    // Recovery may have rewritten all of the last one.
+    wait_for_repairs(&cluster, 1, 1);
     cluster.nodes[2].kill();
     assert_whole(&mut cluster);
 }
@@ -119,7 +119,7 @@ fn the_scrubber_repairs_damaged_entries() {
         .setup
         .change("bookieScrubIntervalSeconds", 1);
     cluster.nodes[1].start_again();
-    wait_for_repairs(&cluster, 1);
+    wait_for_repairs(&cluster, 1, 0);
     cluster.nodes[2].kill();
     assert_whole(&mut cluster);
 }

@@ -206,7 +206,7 @@ fn traffic_is_shed_to_a_new_broker() {
     let mut cluster = Cluster::new()
         .set("loadBalancerReportUpdateMinIntervalMillis", 100)
         .set("loadBalancerSheddingIntervalMinutes", 0.002)
-        .set("loadBalancerCPUResourceWeight", 0)
+        .set("loadBalancerSheddingGracePeriodMinutes", 0)
         .set("loadBalancerOverrideBrokerNicSpeedGbps", 0.00001)
         .start(2);
     let topics = Vec::from_iter((0..16).map(|it| format!("t{it}")));

@@ -40,6 +40,8 @@ impl Cluster {
         })
         .set("metadataStoreUrl", url)
         .set("metadataStoreSessionTimeoutMillis", SESSION_TIMEOUT_MS)
+        // Or other tests' load would decide where bundles go.
+        .set("loadBalancerCPUResourceWeight", 0)
     }
 
     /// For the nodes that start later.
@@ -230,8 +232,17 @@ impl Cluster {
             "/admin/v2/namespaces/{namespace}/{bundle}/unload?destinationBroker={}",
             self.broker_id(to)
         );
-        self.ask("PUT", &path, "").expect(204);
-        assert_eq!(self.owner_index(topic), to);
+        // A broker that has just started is not yet known to all.
+        wait_until("the move", || {
+            self.ask("PUT", &path, "").status == 204 && self.owner_index(topic) == to
+        });
+    }
+
+    /// Also those of cursors.
+    pub fn wait_until_all_ledgers_are_healed(&self) {
+        wait_until("no marks", || {
+            self.run(&["bookies", "under-replicated"]).is_empty()
+        });
     }
 
     pub fn owner(&self, topic: &str) -> &Broker {

@@ -138,6 +138,7 @@ fn our_broker_runs_on_java_bookies_and_on_both_kinds() {
             .iter()
             .any(|it| it.contains(&cluster.bookie_id(ours)))
     );
+    cluster.wait_until_all_ledgers_are_healed();
     theirs[1].kill();
     cluster.nodes[0].crash_and_restart();
     assert_eq!(

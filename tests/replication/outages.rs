@@ -48,7 +48,8 @@ fn a_remote_over_its_quota_gets_everything_once_it_has_room() {
     producer.send_all(some());
     east.wait_for_trouble("t", "west", "quota");
     producer.send_all(some());
-    assert_eq!(east.replicator("t", "west")["replicationBacklog"], 10);
+    // The quota may have closed the door before all of the first ten were in.
+    assert!(east.replicator("t", "west")["replicationBacklog"].as_u64() >= Some(10));
     east.crash_and_restart();
     let mut consumer = west.listen("t");
     for number in 0..20 {

@@ -268,7 +268,8 @@ fn clusters_on_one_configuration_store_are_set_up_once() {
     east.ask("POST", &format!("{namespace}/replication"), r#"["east"]"#)
         .expect(204);
     wait_until("west to leave", || {
-        west.nodes[0].try_producer(Producer::command(last)).is_err()
+        let lookup = format!("/lookup/v2/topic/{}", last.replace("://", "/"));
+        west.nodes[0].get(&lookup).body.contains("and this is west")
     });
     west.ask("DELETE", &format!("{partitions}?force=true"), "")
         .expect(204);

@@ -152,6 +152,13 @@ impl Replicator {
         loop {
             let is_quiet = timeout(RECEIPT_TIME, stream.changed()).await.is_err();
             let news = stream.take_news();
+            if news.confirmed.entries > 0 {
+                let mut status = self.status.lock();
+                status
+                    .sent
+                    .record(news.confirmed, Now::read(&**self.broker.clock()));
+                (status.error, self.pause) = (None, FIRST_PAUSE);
+            }
             if let Some(position) = news.confirmed_until {
                 let feedback = vec![
                     Feedback::AckUntil(Ack {
@@ -161,13 +168,6 @@ impl Replicator {
                     Feedback::Flow(news.permits),
                 ];
                 consumer.feedback(feedback, Box::new(()));
-            }
-            if news.confirmed.entries > 0 {
-                let mut status = self.status.lock();
-                status
-                    .sent
-                    .record(news.confirmed, Now::read(&**self.broker.clock()));
-                (status.error, self.pause) = (None, FIRST_PAUSE);
             }
             if std::mem::replace(&mut was_waiting, is_quiet && news.is_waiting) && was_waiting {
                 return Err(ClientError::Timeout {

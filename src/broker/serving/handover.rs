@@ -184,12 +184,7 @@ impl Broker {
         .is_ok();
         self.coordinators_leaving(namespace, *bundle);
         let logs = self.loaded().into_iter().map(|it| it.0).filter(is_within);
-        join_all(logs.map(async |log| {
-            if let Err(error) = self.unload_here(&log, true).await {
-                tracing::error!("cannot close {log}: {error}");
-            }
-        }))
-        .await;
+        join_all(logs.map(async |log| self.unload_or_log(&log).await)).await;
         self.forget_transient(is_within).await;
         self.0.context.admissions.forget_topics(is_within);
         self.release_claim(seat, &unit).await;

@@ -34,6 +34,8 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(60);
 const SMOOTHING: f64 = 0.5;
 /// Asking takes at most a twentieth of the time, however many topics there are.
 const REST_FACTOR: u32 = 20;
+/// But one slow answer costs at most so many rounds.
+const MOST_INTERVALS: u32 = 50;
 
 #[derive(Default)]
 pub struct Lead(Mutex<View>);
@@ -79,17 +81,19 @@ impl Broker {
         wanted: Option<String>,
         avoid: Option<String>,
     ) -> Result<Member, BrokerError> {
+        let leaver = (self.seat()?.membership.is_leaving()).then(|| self.id().to_owned());
         if let Some(leader) = self.leader().filter(|it| it.id != self.id()) {
             let call = Assign {
                 unit: unit.clone(),
                 wanted: wanted.clone(),
                 avoid: avoid.clone(),
+                leaver: leaver.clone(),
             };
             if let Ok(Ok(heir)) = timeout(ASSIGN_TIME, self.ask(&leader, call)).await {
                 return Ok(heir);
             }
         }
-        self.assign(unit.clone(), wanted, avoid).await
+        self.assign(unit.clone(), wanted, avoid, leaver).await
     }
 
     async fn takers(&self, seat: &Seat) -> Vec<Member> {
@@ -113,9 +117,11 @@ impl Broker {
         unit: Unit,
         wanted: Option<String>,
         avoid: Option<String>,
+        leaver: Option<String>,
     ) -> Result<Member, BrokerError> {
         let (seat, config, namespace) = (self.seat()?, self.config(), &unit.0);
-        let (takers, rivals) = (self.takers(seat).await, self.rivals(namespace).await?);
+        let (mut takers, rivals) = (self.takers(seat).await, self.rivals(namespace).await?);
+        takers.retain(|it| Some(&it.id) != leaver.as_ref());
         let isolation = Isolation::new(&self.own_isolation().await?, &takers);
         let mut view = seat.lead.0.lock();
         view.assignments
@@ -225,7 +231,9 @@ impl Broker {
             let (config, started) = (self.config(), Instant::now());
             let loads = self.gather_loads(seat).await;
             let pause = Duration::from_millis(config.balancing.report_interval_ms.into());
-            let pause = pause.max((started.elapsed() * REST_FACTOR).min(SWEEP_PAUSE));
+            let pause = (started.elapsed() * REST_FACTOR)
+                .min(SWEEP_PAUSE)
+                .clamp(pause, pause * MOST_INTERVALS);
             let compares = compared.elapsed().as_secs_f64()
                 >= config.balancing.shedding_interval_minutes * 60.0;
             if compares {

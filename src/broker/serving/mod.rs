@@ -320,9 +320,9 @@ pub(super) fn moving() -> BrokerError {
 }
 
 calls! {
-    /// To the leader.
-    Assign "assign" { unit: Unit, wanted: Option<String>, avoid: Option<String> } -> Member =
-        |broker| broker.assign(unit, wanted, avoid).await;
+    /// To the leader, which may not have heard yet that the `leaver` leaves.
+    Assign "assign" { unit: Unit, wanted: Option<String>, avoid: Option<String>, leaver: Option<String> } -> Member =
+        |broker| broker.assign(unit, wanted, avoid, leaver).await;
     /// Succeeds also if the bundle has another owner by now.
     Adopt "adopt" { unit: Unit } -> () = |broker| broker.detach(|it| it.adopt_bundle(unit)).await;
     /// Of whatever the broker holds within the bundle, or the namespace.

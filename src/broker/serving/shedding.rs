@@ -30,6 +30,8 @@ impl Shedder {
         let grace = Duration::from_secs_f64(settings.shedding_grace_minutes * 60.0);
         self.moved.retain(|_, at| now < *at + grace);
         let mut ranked = Vec::from_iter(loads);
+        // One that has just been given bundles may not show their load yet.
+        ranked.sort_by_key(|it| it.1.bundles.len());
         ranked.sort_by(|a, b| a.1.usage.total_cmp(&b.1.usage));
         let widest = ranked
             .last()
