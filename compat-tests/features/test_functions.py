@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import os
@@ -73,7 +74,7 @@ def test_a_function_from_deployment_to_deletion(start, runtime, tmp_path):
     assert site.get(ALL) == ["f"] and upload(site, *code)[0] == 400
     site.send("in", ["a", "poison", "b"], **TEXT)
     eventually(lambda: site.read_all("dead") == [b"poison"])
-    assert site.read_all("out") == [b"A!1", b"B!2"]
+    eventually(lambda: site.read_all("out") == [b"A!1", b"B!2"])
     eventually(lambda: any(b"heard a" in it for it in site.read_all("log")))
     eventually(lambda: status_of(site)["numUserExceptions"] == 2)
     assert "cannot swallow" in status_of(site)["latestUserExceptions"][0]["exceptionString"]
@@ -107,13 +108,22 @@ def test_the_log_pipeline_loses_nothing_to_kills(start, runtime, tmp_path):
         doomed = eventually(lambda: processes(tmp_path))
         if round_ == 0:
             for pid in doomed:
-                os.kill(pid, signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         elif round_ == 1:
             site.crash()
             eventually(lambda: not set(doomed) & set(processes(tmp_path)))  # noqa: B023
     stats = lambda: site.get(f"{at('in')}/stats")["subscriptions"]["public/default/f"]  # noqa: E731
     eventually(lambda: stats()["msgBacklog"] == 0)
     assert {it: set(site.read_all(f"logs-{it}")) for it in wanted} == wanted
+
+
+def test_too_large_a_state_is_an_exception_and_any_output_can_be_triggered(start):
+    site = start(ON)
+    deploy(site, SHOUT, "shout.Hoard", output="non-persistent://public/default/out")
+    assert site.http("POST", f"{F}/trigger", *form(data="x")) == (200, "")
+    [failure] = eventually(lambda: status_of(site)["latestUserExceptions"])[:1]
+    assert "too large" in failure["exceptionString"]
 
 
 def test_effectively_once_stores_each_result_once(start):

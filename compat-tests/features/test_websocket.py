@@ -32,6 +32,18 @@ def test_a_socket_publishes_to_a_binary_client(start, options):
     assert named.entry_id() == message.message_id().entry_id()
 
 
+def test_a_refused_batch_holds_up_no_later_one(start):
+    site = start()
+    site.call("PUT", at("t"))
+    site.call("POST", f"{at('t')}/maxMessageSize", 1000)
+    batches = "batchingEnabled=true&batchingMaxMessages=2&batchingMaxPublishDelay=60000"
+    producer = site.socket(f"producer/{T}?{batches}&sendTimeoutMillis=0")
+    for size, is_stored in [(400, False), (1, True)]:
+        for _ in range(2):
+            producer.send({"payload": "AAAA" * (size // 2 + 1)})
+        assert [producer.next()["result"] == "ok" for _ in range(2)] == [is_stored] * 2
+
+
 def test_bad_frames_get_their_codes(start):
     site = start({"webSocketMaxTextFrameSize": 1000})
     producer = site.socket(f"producer/{T}")

@@ -64,7 +64,7 @@ impl Worker {
             .functions()
             .await?
             .into_iter()
-            .filter(|it| it.0 != name);
+            .filter(|it| it.0 != name && !it.1.is_deleted);
         let most = broker.config().doors.most_instances;
         if others
             .filter_map(|it| it.1.config["parallelism"].as_u64())
@@ -153,6 +153,7 @@ impl Worker {
 
     /// Those that a crash or a failure has cut short.
     pub(super) async fn finish_deletions(&self) -> Result<(), BrokerError> {
+        let mut outcome = Ok(());
         for (name, record) in self
             .broker
             .functions()
@@ -161,10 +162,10 @@ impl Worker {
             .filter(|it| it.1.is_deleted)
         {
             if place(&self.workers().await, &name, 0).is_some_and(|it| it.id == self.broker.id()) {
-                self.finish_deletion(&name, &record).await?;
+                outcome = outcome.and(self.finish_deletion(&name, &record).await);
             }
         }
-        Ok(())
+        outcome
     }
 
     async fn finish_deletion(

@@ -235,6 +235,14 @@ impl Keeper {
                 }
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return Err(0),
             }
+            // The rest of a line that is cut is no JSON, and is passed over.
+            if line.starts_with(br#"{"state""#) && !line.ends_with(b"\n") {
+                tell(
+                    input,
+                    &json!({ "error": "the key or the value is too large" }),
+                )
+                .await;
+            }
             let mut said: Value =
                 serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
             let Some((word, value)) = said.as_object_mut().and_then(|it| it.iter_mut().next())

@@ -17,8 +17,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 
-/// The caller needs the rights to produce the input and to consume the output. Without an output
-/// topic the result is empty.
+/// The caller needs the rights to produce the input and to consume the output. Without a persistent
+/// output topic the result is empty.
 pub async fn trigger(
     route: Arc<Route>,
     record: &FunctionRecord,
@@ -43,23 +43,15 @@ pub async fn trigger(
         .as_deref()
         .map(parse)
         .transpose()?
+        .filter(TopicName::is_persistent)
     {
         broker
             .authorize(&route.caller, Access::Inspect(&output))
             .await?;
         let count = broker.partitions(&output, true).await?;
-        let logs = (0..count)
-            .map(|it| output.partition(it))
-            .chain((count == 0).then(|| Ok(output.clone())));
-        for log in logs
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(BrokerError::from)?
-        {
-            let end = broker
-                .window(&log, 0..=u64::MAX)
-                .await
-                .map_or(Position::EARLIEST, |it| it.end());
-            ends.push((log, end));
+        for log in output.logs(count).map_err(BrokerError::from)? {
+            let end = broker.end_of(&log).await.unwrap_or(Position::EARLIEST);
+            ends.push((log, end, Unpacker::default()));
         }
     }
     let mut publisher = Publisher::open(route.clone(), input, Publishing::default()).await?;
@@ -85,7 +77,7 @@ pub async fn trigger(
         let mut result = ends.is_empty().then(Vec::new);
         while result.is_none() {
             sleep(POLL_PAUSE).await;
-            for (log, from) in &mut ends {
+            for (log, from, unpacker) in &mut ends {
                 let Ok(mut window) = broker.window(log, 0..=u64::MAX).await else {
                     continue;
                 };
@@ -93,12 +85,11 @@ pub async fn trigger(
                 while let Ok(Some(entries)) = window.next().await {
                     for entry in entries {
                         *from = entry.position().next();
-                        let _ =
-                            Unpacker::default().unpack(entry.position(), entry.body(), |message| {
-                                if message.properties().any(is_cause) {
-                                    result = Some(message.payload.unwrap_or_default().to_vec());
-                                }
-                            });
+                        let _ = unpacker.unpack(entry.position(), entry.body(), |message| {
+                            if message.properties().any(is_cause) {
+                                result = Some(message.payload.unwrap_or_default().to_vec());
+                            }
+                        });
                     }
                 }
             }

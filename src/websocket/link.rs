@@ -136,11 +136,7 @@ impl Route {
             .authorize(&self.caller, Access::Lookup(topic))
             .await?;
         let logs = match self.broker.partitions(topic, true).await? {
-            0 => vec![topic.clone()],
-            count @ ..=MAX_PARTITIONS => (0..count)
-                .map(|it| topic.partition(it))
-                .collect::<Result<_, _>>()
-                .map_err(BrokerError::from)?,
+            count @ ..=MAX_PARTITIONS => topic.logs(count).map_err(BrokerError::from)?,
             _ => {
                 return Err(Failure::new(
                     412,

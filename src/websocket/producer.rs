@@ -25,11 +25,11 @@ const MAX_CONTEXT_BYTES: usize = 4096;
 pub struct Producer {
     route: Arc<Route>,
     /// A message's token is its `context`.
-    publisher: Publisher<Option<Value>>,
+    publisher: Publisher<Option<String>>,
     refusals: VecDeque<String>,
 }
 
-fn answer(context: Option<Value>, outcome: Result<String, (u16, String)>) -> String {
+fn answer(context: Option<String>, outcome: Result<String, (u16, String)>) -> String {
     let mut answer = match outcome {
         Ok(id) => json!({ "result": "ok", "messageId": id, "errorCode": 0 }),
         Err((code, why)) => {
@@ -37,7 +37,7 @@ fn answer(context: Option<Value>, outcome: Result<String, (u16, String)>) -> Str
         }
     };
     if let Some(context) = context {
-        answer["context"] = plain(context).into();
+        answer["context"] = context.into();
     }
     answer.to_string()
 }
@@ -157,7 +157,7 @@ impl Session for Producer {
                         format!("a context has up to {MAX_CONTEXT_BYTES} bytes"),
                     )),
                 ),
-                context => (context.map(Value::from), self.outgoing(sent)),
+                context => (context, self.outgoing(sent)),
             },
             Err(why) => (
                 None,

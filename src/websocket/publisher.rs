@@ -339,7 +339,11 @@ impl<T> Publisher<T> {
                     return Err(failure);
                 }
             };
-            if let Some(sent) = part.pending.pop_front_if(|it| it.sequence == sequence) {
+            // A receipt names a batch's first message, and an error its last.
+            let is_meant = |it: &mut Sent<T>| {
+                (it.sequence..it.sequence + it.tokens.len() as u64).contains(&sequence)
+            };
+            if let Some(sent) = part.pending.pop_front_if(is_meant) {
                 self.settle(sent, outcome);
             }
         }

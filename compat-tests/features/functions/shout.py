@@ -18,6 +18,11 @@ class Who(Function):
         return f"{text} {os.getpid()}"
 
 
+class Hoard(Function):
+    def process(self, text, context):
+        context.put_state("all", text * 1_000_000)
+
+
 class Trespass(Function):
     def process(self, topic, context):
         context.publish(topic, "hello")

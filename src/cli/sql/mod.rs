@@ -68,7 +68,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
                 if query.is_empty()
                     && ["", "exit", "quit"].contains(&line.trim().trim_end_matches(';')) =>
             {
-                if line.trim().len() > 1 {
+                if line.contains(char::is_alphabetic) {
                     return Ok(());
                 }
             }
@@ -78,7 +78,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
             Err(ReadlineError::Eof) => return print(options, &query),
             Err(error) => return Err(error.into()),
         }
-        if query.trim_end().ends_with(';') && query.matches('\'').count() % 2 == 0 {
+        if is_complete(&query) {
             editor.add_history_entry(query.trim())?;
             match print(options, &std::mem::take(&mut query)) {
                 Err(error) if is_interactive => note(&printable(&error.to_string())),
@@ -86,6 +86,27 @@ pub fn run(options: &Options) -> Result<(), Failure> {
             }
         }
     }
+}
+
+/// Whether it ends with a semicolon that is outside quotes and comments.
+fn is_complete(mut rest: &str) -> bool {
+    const PAIRS: [(&str, &str); 4] = [("'", "'"), ("\"", "\""), ("--", "\n"), ("/*", "*/")];
+    let mut last = ' ';
+    while let Some(next) = rest.chars().next() {
+        let pair = PAIRS.iter().find(|it| rest.starts_with(it.0));
+        let is_comment = pair.is_some_and(|it| it.0.len() > 1);
+        if !is_comment && !next.is_whitespace() {
+            last = next;
+        }
+        rest = match pair {
+            None => &rest[next.len_utf8()..],
+            Some((open, close)) => match rest[open.len()..].split_once(close) {
+                Some((_, after)) => after,
+                None => return false,
+            },
+        };
+    }
+    last == ';'
 }
 
 fn print(options: &Options, query: &str) -> Result<(), Failure> {
@@ -199,4 +220,19 @@ fn reading(progress: &Value) -> String {
         megabytes("bytesRead"),
         megabytes("bytesStored")
     )
+}
+
+#[test]
+fn a_query_ends_at_a_semicolon_of_its_own() {
+    for whole in [
+        "é;\n",
+        "a -- don't\n;\n",
+        "\"it's\"; -- b\n",
+        "/* ' */ 'a''b';\n",
+    ] {
+        assert!(is_complete(whole), "{whole}");
+    }
+    for part in ["a\n", "a -- b;\n", "'a;\n", "a /* b;\n", "; 'a'\n"] {
+        assert!(!is_complete(part), "{part}");
+    }
 }

@@ -1,6 +1,10 @@
 //! From the query of a consumer's or a reader's socket to its subscription.
 
-use std::{collections::HashMap, collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -168,7 +172,7 @@ async fn ends(
     };
     let mut ends = HashMap::new();
     for log in logs {
-        let end = route.broker.window(&log, 0..=u64::MAX).await?.end();
+        let end = route.broker.end_of(&log).await?;
         ends.insert(log, end.previous().max(Position::EARLIEST));
     }
     Ok(ends)

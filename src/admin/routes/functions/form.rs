@@ -47,12 +47,12 @@ impl FromRequest<Broker> for Form {
             futures_util::stream::iter([Ok::<_, Infallible>(body)]),
             boundary,
         );
-        while let Some(part) = parts
-            .next_field()
-            .await
-            .map_err(malformed)?
-            .filter(|_| form.parts.len() < MAX_PARTS)
-        {
+        while let Some(part) = parts.next_field().await.map_err(malformed)? {
+            if form.parts.len() == MAX_PARTS {
+                return Err(Refusal::bad_request(format!(
+                    "a form has up to {MAX_PARTS} parts"
+                )));
+            }
             let (name, file) = (
                 part.name().unwrap_or_default().trim().to_owned(),
                 part.file_name().unwrap_or_default().to_owned(),
