@@ -13,11 +13,11 @@ pub trait Clock: Send + Sync {
     fn now_ms(&self) -> u64;
 }
 
-/// One reading of both clocks, handed to code that must not read them itself.
 pub fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
+/// One reading of both clocks, handed to code that must not read them itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub instant: Instant,

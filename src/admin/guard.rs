@@ -23,7 +23,6 @@ use super::{
     limits::Limits,
     permission::{self, Need},
     relay,
-    table::Action,
 };
 use crate::{
     auth::{Authenticator, Caller, Origin, Rejection},
@@ -94,10 +93,8 @@ impl Guard {
                 })?;
             permission::check(broker, &caller, need, &mut parts).await?;
         }
-        let handle = match &route?.action {
-            Action::Handle(handle) => handle,
-            Action::Refuse(what) => return Err(Refusal::unsupported(what)),
-        };
+        let route = route?;
+        let handle = route.handler()?;
         parts.extensions.insert(self.doors.clone());
         if is_from_peer {
             parts.extensions.insert(self.limits.body.for_peers());
@@ -112,7 +109,7 @@ impl Guard {
         let relay_to = parts.headers.get(relay::HEADER).cloned();
         let request = Request::from_parts(parts, body);
         let response = match relay_to.filter(|_| broker.is_clustered()) {
-            Some(to) => relay::serve(broker, &to, request).await?,
+            Some(to) => relay::serve(broker, route, &to, request).await?,
             None => handle(request, broker.clone()).await,
         };
         // So that a change holds on every broker once its caller hears of it.

@@ -1,7 +1,7 @@
 //! Keeps `docs/admin-routes.md` equal to the table of routes, and the table free of ambiguity. The
 //! test of permissions in `tests/security` walks that page.
 
-use std::{collections::BTreeMap, env, fs, path::Path};
+use std::collections::BTreeMap;
 
 use axum::http::Method;
 
@@ -10,9 +10,8 @@ use super::{
     permission::Need,
     table::{Action, Route},
 };
-use crate::names::Domain;
+use crate::{fixtures::keep_current, names::Domain};
 
-const REGENERATE: &str = "REGENERATE=1 cargo test --lib admin::reference";
 const HEAD: &str = "\
 # Admin routes
 
@@ -65,16 +64,7 @@ fn the_page_of_routes_is_current() {
             methods.join(" ")
         );
     }
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/admin-routes.md");
-    if env::var_os("REGENERATE").is_some() {
-        fs::write(path, wanted).unwrap();
-    } else {
-        let is_current = fs::read_to_string(path).unwrap() == wanted;
-        assert!(
-            is_current,
-            "docs/admin-routes.md is stale. Run: {REGENERATE}"
-        );
-    }
+    keep_current("docs/admin-routes.md", |_| wanted);
 }
 
 /// Whether they have the same words in the same places. Any others are told apart by their rank.

@@ -6,7 +6,7 @@ use std::{net::SocketAddr, sync::Arc};
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
-    http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -17,7 +17,8 @@ use super::{
     error::Refusal,
     legacy::Legacy,
     limits::{Limits, read_body},
-    table::Action,
+    permission::Need,
+    table::Route,
 };
 use crate::{
     auth::{Caller, Origin},
@@ -94,14 +95,12 @@ async fn answer(broker: &Broker, parcel: Parcel) -> Result<Answer, BrokerError> 
 async fn run(broker: &Broker, mut request: Request) -> Result<Response, Refusal> {
     let route = ROUTES.find(request.method(), request.uri().path())?;
     request.extensions_mut().insert(route.pattern.clone());
-    match &route.action {
-        Action::Handle(handle) => Ok(handle(request, broker.clone()).await),
-        Action::Refuse(what) => Err(Refusal::unsupported(what)),
-    }
+    Ok(route.handler()?(request, broker.clone()).await)
 }
 
 pub async fn serve(
     broker: &Broker,
+    route: &Route,
     to: &HeaderValue,
     request: Request,
 ) -> Result<Response, Refusal> {
@@ -122,12 +121,13 @@ pub async fn serve(
         body: STANDARD.encode(&body),
     };
     let mut there = if to == "owner" {
-        let mut response = run(broker, Request::from_parts(parts, body.into())).await?;
+        let request = Request::from_parts(parts, body.into());
+        let mut response = route.handler()?(request, broker.clone()).await;
         match response.extensions_mut().remove::<Box<Member>>() {
             Some(owner) => *owner,
             None => return Ok(response),
         }
-    } else if parts.method == Method::GET && parts.uri.path() == "/metrics" {
+    } else if route.need == Need::Scrape {
         let found = broker.members().into_iter().find(|it| *to == it.id);
         found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no broker has that id"))?
     } else {

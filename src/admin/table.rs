@@ -24,8 +24,10 @@ const PULSAR_ROOTS: [&str; 4] = ["admin", "lookup", "topics", "ws"];
 #[derive(Clone)]
 pub struct Pattern(pub Arc<str>);
 
+type Handle = dyn Fn(Request, Broker) -> BoxFuture<'static, Response> + Send + Sync;
+
 pub enum Action {
-    Handle(Box<dyn Fn(Request, Broker) -> BoxFuture<'static, Response> + Send + Sync>),
+    Handle(Box<Handle>),
     /// Answers 501 about this.
     Refuse(&'static str),
 }
@@ -35,6 +37,15 @@ pub struct Route {
     pub pattern: Pattern,
     pub need: Need,
     pub action: Action,
+}
+
+impl Route {
+    pub fn handler(&self) -> Result<&Handle, Refusal> {
+        match &self.action {
+            Action::Handle(handle) => Ok(&**handle),
+            Action::Refuse(what) => Err(Refusal::unsupported(what)),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -1,13 +1,11 @@
 //! Keeps `conf/standalone.conf` and the tables in `docs/configuration.md` equal to the declarations.
 
-use std::{env, fs, path::Path};
-
 use super::{
     Config, Loaded, Sources, grouped,
     unsupported::{OVERRIDDEN, Off, PULSAR_PACKAGE, UNSUPPORTED},
 };
+use crate::fixtures::keep_current;
 
-const REGENERATE: &str = "REGENERATE=1 cargo test --lib config::reference";
 const MARKER: &str = "<!-- The rest of this page is generated from src/config. -->\n";
 
 fn settings_file() -> String {
@@ -51,19 +49,6 @@ fn tables() -> String {
         text += &format!("| {feature} | `{keys}` | {off} |\n");
     }
     text
-}
-
-/// Returns the file's path.
-fn keep_current(name: &str, generate: impl Fn(&str) -> String) -> std::path::PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
-    let present = fs::read_to_string(&path).unwrap();
-    let wanted = generate(&present);
-    if env::var_os("REGENERATE").is_some() {
-        fs::write(&path, wanted).unwrap();
-    } else {
-        assert!(present == wanted, "{name} is stale. Run: {REGENERATE}");
-    }
-    path
 }
 
 #[test]

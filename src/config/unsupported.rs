@@ -117,9 +117,9 @@ unsupported! {
         "compactionServiceFactoryClassName";
     "skipping unreadable data", FALSE =>
         "autoSkipNonRecoverableData" "managedLedgerForceRecovery" "schemaLedgerForceRecovery";
-    "placing copies by rack or group", FALSE =>
+    "refusing writes that cannot keep to racks or groups", FALSE =>
         "bookkeeperClientEnforceMinNumRacksPerWriteQuorum" "strictBookieAffinityEnabled";
-    "placing copies by rack or group", Off::Empty => "bookkeeperClientIsolationGroups";
+    "one group of bookies for a whole broker", Off::Empty => "bookkeeperClientIsolationGroups";
     "copying metadata to other clusters", Off::Empty =>
         "metadataSyncEventTopic" "configurationMetadataSyncEventTopic";
     "bookie folders other than journalDirectories", Off::Empty =>

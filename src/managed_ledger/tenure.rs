@@ -83,13 +83,18 @@ impl LogStore {
         E: Clone + Into<LedgerError>,
         F: Future<Output = Result<T, E>>,
     {
-        let began = Instant::now();
+        let (began, mut has_warned) = (Instant::now(), false);
         loop {
             let error = match attempt().await {
                 Err(error) => error,
                 done => return done,
             };
-            let pause = self.pause_after(&error.clone().into(), began.elapsed());
+            let cause = error.clone().into();
+            let pause = self.pause_after(&cause, began.elapsed());
+            // A client's own timeout may come before the error does.
+            if began.elapsed() > BRIEF_PATIENCE && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("waiting for storage: {cause}");
+            }
             sleep(pause.ok_or(error)?).await;
         }
     }

@@ -6,11 +6,11 @@
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use tokio::{runtime::Handle, task::JoinSet, time::sleep};
+use tokio::{task::JoinSet, time::sleep};
 
-use super::{Ground, NodeError, admission::admit, berth::Berth, quorum};
+use super::{Ground, NodeError, admission, berth::Berth, quorum};
 use crate::{
-    bookie::{Bookie, BookieOptions, Identity, Layout, LocalBookie, OpenError},
+    bookie::{Bookie, Identity, Layout, OpenError},
     config::Config,
     host::unblock,
     ledger::{Healer, LedgerClient, Quorum, Registry, backup::check_not_importing},
@@ -27,7 +27,7 @@ fn id_of(number: usize) -> BookieId {
 }
 
 fn folder_of(ground: &Ground, number: usize) -> PathBuf {
-    ground.bookies_dir.join(number.to_string())
+    ground.bookies_dir().join(number.to_string())
 }
 
 fn layout_of(config: &Config, ground: &Ground, number: usize) -> Layout {
@@ -117,34 +117,11 @@ impl Bookies {
     }
 
     async fn open_one(&self, number: usize) -> Result<(), NodeError> {
-        let (id, folder) = (id_of(number), folder_of(&self.ground, number));
         let registry = Registry::new(self.ground.metadata.clone());
-        let (cookie, next_ledger_id) =
-            (registry.cookie(&id).await?, registry.ledger_bound().await?);
-        let (config, disk, own_folder) = (
-            self.config.clone(),
-            self.ground.disk.clone(),
-            folder.clone(),
-        );
-        let (instance_id, bookies_in_process) = (self.instance_id.clone(), self.berths.len());
-        let census = registry.census(&id, &instance_id);
-        let opened = unblock(move || {
-            LocalBookie::open(BookieOptions {
-                disk,
-                folder: own_folder,
-                config: &config,
-                census,
-                runtime: Handle::current(),
-                id,
-                instance_id,
-                known_to_metadata: cookie.is_some(),
-                folder_token: cookie.and_then(|it| it.folder_token),
-                next_ledger_id,
-                bookies_in_process,
-            })
-        });
-        let bookie = opened.await?.map_err(NodeError::Bookie)?;
-        admit(&self.config, &registry, &bookie, &folder, cookie).await?;
+        let place = (self.ground.disk.clone(), folder_of(&self.ground, number));
+        let identity = (id_of(number), self.instance_id.clone());
+        let (config, count) = (self.config.clone(), self.berths.len());
+        let bookie = admission::open(config, &registry, place, identity, count).await?;
         self.berths[number].fill(bookie);
         Ok(())
     }
@@ -205,11 +182,11 @@ impl Bookies {
 }
 
 fn survey(config: &Config, ground: &Ground) -> Result<Found, NodeError> {
-    let names = match ground.disk.list(&ground.bookies_dir) {
+    let names = match ground.disk.list(&ground.bookies_dir()) {
         Ok(names) => names,
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(cause) => {
-            let path = ground.bookies_dir.clone();
+            let path = ground.bookies_dir();
             return Err(NodeError::Folder { path, cause });
         }
     };

@@ -12,7 +12,9 @@ use std::{
 use super::NodeError;
 use crate::{
     auth::{Authenticator, Entrance, Entrances, Tls},
+    bookie::wire::Dialer,
     broker::Ports,
+    cluster::transport::Http,
     config::{Config, Scheme},
     disk::{Disk, RealDisk},
     host::listen,
@@ -131,6 +133,15 @@ pub fn check_files(config: &Config) -> Result<(), NodeError> {
     for port in wanted(config).iter().filter(|it| it.scheme.is_tls()) {
         Tls::load(config, port.scheme)?;
     }
+    if config.metadata_store().is_some() {
+        check_files_between_nodes(config)?;
+    }
+    Ok(())
+}
+
+pub fn check_files_between_nodes(config: &Config) -> Result<(), NodeError> {
+    Dialer::load(config)?;
+    Http::load(config)?;
     Ok(())
 }
 

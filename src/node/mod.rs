@@ -57,8 +57,14 @@ pub struct Ground {
     pub disk: Arc<dyn Disk>,
     pub metadata: Arc<dyn MetadataStore>,
     pub clock: Arc<dyn Clock>,
+    pub data_dir: PathBuf,
+}
+
+impl Ground {
     /// Holds a numbered folder for each bookie.
-    pub bookies_dir: PathBuf,
+    fn bookies_dir(&self) -> PathBuf {
+        self.data_dir.join("bookies")
+    }
 }
 
 /// A node on a data directory, which it keeps to itself.
@@ -88,7 +94,7 @@ impl Standalone {
             disk: Arc::new(RealDisk),
             metadata: metadata.clone(),
             clock: Arc::new(SystemClock),
-            bookies_dir: data_dir.join("bookies"),
+            data_dir: data_dir.into(),
         };
         match Node::start(config, listeners, ground, bookies).await {
             Ok(node) => Ok(Self {
@@ -148,7 +154,7 @@ impl Node {
         let Ground {
             metadata,
             clock,
-            bookies_dir,
+            data_dir,
             ..
         } = ground;
         let quorum = bookies.quorum;
@@ -166,11 +172,7 @@ impl Node {
         Ok(Self {
             tending: bookies.tend(&ledgers),
             bookies: Some(bookies),
-            ..Self::open_doors(
-                broker,
-                listeners,
-                bookies_dir.parent().unwrap_or(&bookies_dir),
-            )
+            ..Self::open_doors(broker, listeners, &data_dir)
         })
     }
 

@@ -186,7 +186,7 @@ impl Machine {
                         // Its store is within the process, where no fault of the network reaches.
                         metadata: metadata.connect(metadata.address, 1000, patience_ms),
                         clock,
-                        bookies_dir: format!("{DATA_DIR}/bookies").into(),
+                        data_dir: DATA_DIR.into(),
                     };
                     let mut node = Node::start(config, listeners, ground, Some(bookies)).await?;
                     let failure = tokio::select! {

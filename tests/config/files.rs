@@ -186,6 +186,14 @@ fn the_files_that_settings_name_are_read_unless_skipped() {
 }
 
 #[test]
+fn the_files_between_nodes_are_checked_too() {
+    let file = "metadataStoreUrl=zk:localhost:1\nbrokerClientTlsEnabled=true\n\
+                brokerClientTrustCertsFilePath=none.pem";
+    let refusal = check(file, &[]).unwrap_err();
+    assert!(refusal.contains("none.pem"), "{refusal}");
+}
+
+#[test]
 fn no_output_repeats_a_secret() {
     let wrapped = "tokenSecretKey=data:;base64,hush\nhushmore==\nbasicAuthConf=hush\n\
                    brokerClientAuthenticationParameters=token:hush\n";

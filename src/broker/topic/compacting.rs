@@ -97,7 +97,9 @@ impl TopicTask {
                     });
                 }
                 Err(error) => {
-                    tracing::warn!("compaction has failed: {error}");
+                    if error != BrokerError::unloading() {
+                        tracing::warn!("compaction has failed: {error}");
+                    }
                     (stats.last_failed_ms, stats.failed) = (now.ms, stats.failed + 1);
                     task.chores.compaction = CompactionStatus::Failed(error.to_string());
                     task.chores.compaction_retry_ms += RETRY_MS;

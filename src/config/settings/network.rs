@@ -14,7 +14,7 @@ settings! {
     "webServicePort" web_service_port: Option<u16> = "8080";
     /// Address to listen on. 0.0.0.0 opens the broker to other machines.
     "bindAddress" bind_address: IpAddr = "127.0.0.1";
-    /// Host name that lookups give to clients. Empty means localhost.
+    /// Host name that lookups give to clients. Empty means localhost, or in a cluster the bind address or the host's name.
     "advertisedAddress" advertised_address: Option<String> = "";
     /// Addresses that lookups give by listener name, as a list of name:scheme://host:port.
     "advertisedListeners" advertised_listeners: Vec<Listener<Host>> = "";

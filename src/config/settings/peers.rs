@@ -11,7 +11,7 @@ settings! {
     "brokerClientAuthenticationParameters" parameters: Option<Secret> = "";
     /// Call the other brokers on their TLS port. One that has no plain port is called there anyway.
     "brokerClientTlsEnabled" tls_enabled: bool = "false";
-    /// Authorities that the other brokers' certificates are checked against. Empty means the system's.
+    /// Authorities that the other brokers' certificates are checked against. Functions trust them too. Empty means the system's.
     "brokerClientTrustCertsFilePath" trust_certs_file_path: Option<String> = "";
     /// Certificate to show to the other brokers, if the plug-in names none.
     "brokerClientCertificateFilePath" certificate_file_path: Option<String> = "";

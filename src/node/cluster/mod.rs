@@ -62,6 +62,10 @@ impl ClusterNode {
         let lock = lock.transpose()?;
         let listeners = (role != Role::Bookie).then(|| Listeners::bind(&config));
         let listeners = listeners.transpose()?;
+        if listeners.is_some() {
+            // Before its bookie is registered for good.
+            claims::check_files_between_nodes(&config)?;
+        }
         admin::install_metrics();
         let ground = ClusterGround {
             disk: (role != Role::Broker).then(|| Arc::new(RealDisk) as _),

@@ -8,17 +8,17 @@ use std::{
     time::Duration,
 };
 
-use tokio::{runtime::Handle, sync::oneshot, task::JoinHandle};
+use tokio::{sync::oneshot, task::JoinHandle};
 
 use crate::{
-    bookie::{Bookie, BookieOptions, Identity, Layout, LocalBookie, wire::Door},
+    bookie::{Bookie, Identity, Layout, LocalBookie, wire::Door},
     config::Config,
     disk::Disk,
     host::{self, unblock},
     ledger::{Registration, Registry},
     metadata::{MetadataError, SharedStore},
     names::BookieId,
-    node::{MAX_BOOKIES, NodeError, admission::admit},
+    node::{MAX_BOOKIES, NodeError, admission},
 };
 
 const USUAL_PORT: u16 = 3181;
@@ -143,30 +143,8 @@ async fn open(
         outcome => outcome?,
     }
     set_standalone_metadata_aside(data_dir)?;
-    let (cookie, next_ledger_id) = (registry.cookie(&id).await?, registry.ledger_bound().await?);
-    let (census, own_config, own_folder) = (
-        registry.census(&id, &instance_id),
-        config.clone(),
-        folder.clone(),
-    );
-    let opened = unblock(move || {
-        LocalBookie::open(BookieOptions {
-            disk,
-            folder: own_folder,
-            config: &own_config,
-            census,
-            runtime: Handle::current(),
-            id,
-            instance_id,
-            known_to_metadata: cookie.is_some(),
-            folder_token: cookie.and_then(|it| it.folder_token),
-            next_ledger_id,
-            bookies_in_process: 1,
-        })
-    });
-    let bookie = opened.await?.map_err(NodeError::Bookie)?;
-    admit(config, &registry, &bookie, &folder, cookie).await?;
-    Ok(bookie)
+    let config = Arc::new(config.clone());
+    admission::open(config, &registry, (disk, folder), (id, instance_id), 1).await
 }
 
 fn choose_id(

@@ -59,7 +59,7 @@ impl Machine {
             disk: Arc::new(self.disk.clone()),
             metadata: self.metadata.clone(),
             clock: Arc::new(SystemClock),
-            bookies_dir: BOOKIES_DIR.into(),
+            data_dir: "/data".into(),
         };
         let node = runtime.block_on(async {
             let listeners = Listeners::bind(&self.config)?;
