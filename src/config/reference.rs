@@ -1,5 +1,7 @@
 //! Keeps `conf/standalone.conf` and the tables in `docs/configuration.md` equal to the declarations.
 
+use std::path::Path;
+
 use super::{
     Config, Loaded, Sources, grouped,
     unsupported::{OVERRIDDEN, Off, PULSAR_PACKAGE, UNSUPPORTED},
