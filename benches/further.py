@@ -52,8 +52,8 @@ def s3(*words: str) -> subprocess.CompletedProcess[str]:
 
 
 @contextlib.contextmanager
-def with_minio(bench: Bench) -> Iterator[tuple[Broker, str]]:
-    """A broker that offloads each 1,000 entries at once, and its bucket's URL."""
+def with_minio(bench: Bench) -> Iterator[tuple[Broker, str, int]]:
+    """A broker that offloads each 1,000 entries at once, its bucket's URL, and MinIO's pid."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     os.environ.update(MINIO_ROOT_USER=KEY, MINIO_ROOT_PASSWORD=KEY)
@@ -65,10 +65,10 @@ def with_minio(bench: Bench) -> Iterator[tuple[Broker, str]]:
     settings += ["managedLedgerOffloadDeletionLagMs=0", "managedLedgerMaxEntriesPerLedger=1000"]
     command: list[str | Path] = [CACHE / "servers/bin/minio", "server", "--quiet", "s3"]
     command += ["--address", address, "--console-address", "127.0.0.1:0"]
-    with rig.scratch(bench.folder) as folder, rig.spawned(command, folder):
+    with rig.scratch(bench.folder) as folder, rig.spawned(command, folder) as minio:
         wait_until("MinIO", lambda: not s3("-X", "PUT", f"http://{address}/cold").returncode)
         with bench.geminga_in(folder, *KEEP, *settings) as broker:
-            yield broker, f"http://{address}/cold"
+            yield broker, f"http://{address}/cold", minio.pid
 
 
 def fill_cold(bench: Bench, broker: Broker, load: str) -> tuple[str, list[Any]]:
@@ -86,7 +86,7 @@ def fill_cold(bench: Bench, broker: Broker, load: str) -> tuple[str, list[Any]]:
 
 def cold(bench: Bench) -> Iterator[str]:
     messages = 1_000_000
-    with with_minio(bench) as (broker, bucket):
+    with with_minio(bench) as (broker, bucket, _):
         topic, _ = fill_cold(bench, broker, f"--count {messages} --batch 100")
         objects = re.findall(r"<Key>([^<]*\d)</Key>.*?<Size>(\d+)<", s3(bucket).stdout)
         megabytes = sum(int(size) for _, size in objects) / 1e6
@@ -103,7 +103,7 @@ def cold(bench: Bench) -> Iterator[str]:
 
 def sql(bench: Bench) -> Iterator[str]:
     messages = 10_000_000
-    with with_minio(bench) as (broker, _):
+    with with_minio(bench) as (broker, _, minio):
         topic, ledgers = fill_cold(bench, broker, f"--count {messages} --size 100 --batch 100")
         table = '"{}"."{}"'.format(*topic.rsplit("/", 1))
 
@@ -116,10 +116,14 @@ def sql(bench: Bench) -> Iterator[str]:
             ms = json.loads(broker.request("GET", path))["messages"][0]["publishTime"]
             return f"to_timestamp_millis({ms})"
 
+        def sent() -> int:
+            return int(Path(f"/proc/{minio}/io").read_text().split("wchar:")[1].split()[0])
+
         low, high = map(published, ledgers[len(ledgers) // 2 :][:2])
         span = f"__publish_time__ >= {low} AND __publish_time__ < {high}"
+        before = sent()
         found, end = ask(f"SELECT count(__value__) FROM {table} WHERE {span}")
-        share = end["done"]["bytesRead"] / end["done"]["bytesStored"]
+        share = (sent() - before) / end["done"]["bytesStored"]
         yield f"A query for {found['rows'][0][0] / messages:.2%} reads {share:.2%} of the bytes"
         started = time.perf_counter()
         if ask(f"SELECT count(__value__) FROM {table}")[0]["rows"] != [[messages]]:

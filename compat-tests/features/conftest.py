@@ -95,6 +95,9 @@ def s3(tmp_path, serve):
     server = serve(command, port, env)
     server.keys, server.url = keys, f"http://{HOST}:{port}"
     server.api = minio.Minio(f"{HOST}:{port}", *keys, secure=False, region="us-east-1")
+    # Asked too early, it tells its client to come back in a minute.
+    probe = ["curl", "--silent", "--fail", "--noproxy", "*", f"{server.url}/minio/health/cluster"]
+    eventually(lambda: subprocess.call(probe) == 0, "MinIO to be ready")
     server.api.make_bucket("cold")
     listed = lambda: server.api.list_objects("cold", recursive=True)  # noqa: E731
     server.names = lambda: sorted(it.object_name for it in listed())

@@ -196,17 +196,36 @@ def test_time_is_limited_even_within_one_call(start):
 
 
 def test_memory_is_limited_whatever_takes_it(start):
-    site = start(KEEP_ALL | {"sqlMaxMemoryMB": 4})
+    site = start(KEEP_ALL | {"sqlMaxMemoryMB": 300})
     site.send("t", (b"%d" % it for it in range(2000)), batching_enabled=True)
     for query in (
-        f"SELECT count(DISTINCT a.n * 2000 + b.n) FROM {IDS} a, {IDS} b",
+        f"SELECT repeat('x', 2000) || a.n || b.n FROM {IDS} a, {IDS} b ORDER BY 1",
         "SELECT length(repeat(repeat('x', 100000), 10000))",
         "SELECT length(replace(repeat('x', 10000), 'x', repeat('y', 100000)))",
     ):
         assert "sqlMaxMemoryMB" in events(site, query)[-1]["error"], query
-    wide = "SELECT repeat(repeat('x', 1000), 34000 + CAST(random() AS INT)) a"
+    wide = "SELECT repeat(chr(1), 6000000) a"
     assert "a row has up to" in events(site, wide)[-1]["error"]
     assert site.peak_megabytes() < 200
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_many_groups_and_large_messages_fit_in_little_memory(start, threads):
+    site = start(KEEP_ALL | {"sqlMaxMemoryMB": 200, "sqlThreads": threads})
+    site.send("t", (b"%d" % it for it in range(50_000)), batching_enabled=True)
+    assert len(rows(site, f"SELECT __value__, count(*) FROM {T}.t GROUP BY 1 ORDER BY 1")) == 50_000
+    site.send("large", [bytes(4_000_000)] * 80)
+    large = f"FROM {T}.large WHERE __sequence_id__ >= 0"
+    assert rows(site, f"SELECT sum(length(__value__)) {large}") == [[320_000_000]]
+    assert events(site, f"SELECT length(__value__) {large} LIMIT 1")[-1]["done"]["messages"] < 10
+
+
+def test_many_scans_take_little_of_the_brokers_memory(start):
+    site = start(KEEP_ALL | {"sqlThreads": 1, "sqlMaxMemoryMB": 2000})
+    site.send("t", [bytes(4_000_000)])
+    before, scans = site.peak_megabytes(), " UNION ALL ".join([f"SELECT __key__ FROM {T}.t"] * 100)
+    assert rows(site, f"SELECT count(*) FROM ({scans})") == [[100]]
+    assert site.peak_megabytes() - before < 150
 
 
 def test_a_worker_and_its_broker_survive_or_follow_each_other(start, stack):

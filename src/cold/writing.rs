@@ -171,9 +171,14 @@ impl Upload {
         }
         let (source, mut next) = (Source::new(bucket, copy, index), 0);
         while next < self.entries.1 {
-            let mut span = source.span(next, i64::MAX).await?;
-            while let Some(page) = span.next().await? {
-                next += page.len() as i64;
+            let (from, mut span) = (next, source.span(next, i64::MAX).await?);
+            loop {
+                match span.next().await {
+                    Ok(Some(page)) => next += page.len() as i64,
+                    Err(error) if next == from => return Err(error),
+                    // A slow store takes more than one request's time. Damage fails the next span.
+                    Ok(None) | Err(_) => break,
+                }
             }
         }
         Ok(())

@@ -60,6 +60,8 @@ pub struct Desk {
     allowed: BTreeSet<TopicName>,
     /// By a scan's tag, the pages that it may send.
     credits: HashMap<u32, Arc<Semaphore>>,
+    /// Scans take turns, so that few pages are in the broker's memory.
+    reads: Arc<Semaphore>,
     scans: JoinSet<Result<(), BrokerError>>,
 }
 
@@ -92,6 +94,7 @@ impl Desk {
             answers: Answers(Arc::new(to.into())),
             allowed: BTreeSet::new(),
             credits: HashMap::new(),
+            reads: Semaphore::new(2 * order.threads).into(),
             scans: JoinSet::new(),
         };
         own.answers.send(UNASKED, &to_json(order)).await;
@@ -202,6 +205,7 @@ impl Desk {
         let credit = Arc::new(Semaphore::new(PAGES_AHEAD));
         self.credits.insert(tag, credit.clone());
         let (broker, answers) = (self.broker.clone(), self.answers.clone());
+        let reads = self.reads.clone();
         self.scans.spawn(async move {
             let (mut windows, mut bytes_stored) = (Vec::new(), 0);
             for log in &logs {
@@ -216,6 +220,7 @@ impl Desk {
                         return Ok(());
                     };
                     permit.forget();
+                    let _turn = reads.acquire().await;
                     let entries = window.next().await?;
                     is_over = entries.is_none();
                     let page = Page {

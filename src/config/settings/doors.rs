@@ -9,8 +9,8 @@ settings! {
     "sqlEnabled" sql_enabled: bool = "true";
     /// Threads of each query, at a lower priority than messaging. 0 is half of the cores.
     "sqlThreads" sql_threads: u32 = "0", 0..=1024;
-    /// Memory for the joins, sorts and aggregates of one query. Its process gets 256 MB more.
-    "sqlMaxMemoryMB" sql_memory_mb: u32 = "512", 1..=MAX;
+    /// The memory of one query's process.
+    "sqlMaxMemoryMB" sql_memory_mb: u32 = "1024", 128..=MAX;
     /// The longest that a query runs.
     "sqlQueryTimeoutSeconds" sql_timeout_seconds: u32 = "600", 1..=MAX;
     /// Queries that run at once. More get 429.

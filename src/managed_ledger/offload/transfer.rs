@@ -34,10 +34,11 @@ impl Transfer {
         }
         let metadata = store.ledgers().describe(ledger.id).await?.encode();
         let reader = ledger.opened(store.ledgers()).await?;
+        store.mark((topic, *copy), target, None, None).await?;
         let mut upload = Upload::begin(bucket, *copy, ledger.bytes).await?;
-        store
-            .mark((topic, *copy), target, upload.id(), None)
-            .await?;
+        if let id @ Some(_) = upload.id() {
+            store.mark((topic, *copy), target, id, None).await?;
+        }
         let (mut next, last) = (0, ledger.last().entry);
         while next <= last.0 {
             for stored in reader.read(EntryId(next), last, READ_BYTES).await? {

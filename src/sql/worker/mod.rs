@@ -34,8 +34,6 @@ use super::{
 
 /// Planning recurses as deep as a query's expressions nest.
 const STACK_BYTES: usize = 64 << 20;
-/// For the pages and batches in flight, and whatever else DataFusion does not count.
-const SPARE_BYTES: usize = 256 << 20;
 const NICENESS: i32 = 10;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -81,7 +79,7 @@ fn explain(error: &DataFusionError) -> String {
 fn confine(order: &Order) -> io::Result<()> {
     // If the machine runs out all the same, this process should go first.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-    let memory = order.memory_bytes + SPARE_BYTES + order.threads * STACK_BYTES;
+    let memory = order.memory_bytes + order.threads * STACK_BYTES;
     for (resource, most) in [
         (Resource::Data, memory as u64),
         (Resource::Core, 0),

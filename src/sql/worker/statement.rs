@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::{
     arrow::array::{ArrayRef, RecordBatch, StringArray},
     catalog::MemorySchemaProvider,
+    common::tree_node::{Transformed, TreeNode},
     config::Dialect,
     error::Result,
     execution::{
@@ -13,6 +14,7 @@ use datafusion::{
         disk_manager::{DiskManagerBuilder, DiskManagerMode},
         runtime_env::RuntimeEnvBuilder,
     },
+    physical_plan::{ExecutionPlan, execute_stream, filter::FilterExec},
     prelude::{SQLOptions, SessionConfig, SessionContext},
     sql::{
         parser::Statement,
@@ -29,12 +31,18 @@ use crate::{
 const CATALOG: &str = "pulsar";
 const DEFAULT_NAMESPACE: &str = "public/default";
 const MAX_TABLES: usize = 64;
-/// A filter gathers so many rows, however large they are.
+/// A join or an exchange between threads gathers so many rows, however large they are.
 const GATHERED_ROWS: usize = 128;
 
 fn new_session(order: &Order) -> Result<SessionContext> {
+    // DataFusion charges each slice of a batch for all of it, so it counts only where the kernel does not.
+    let counted = if cfg!(target_os = "linux") {
+        usize::MAX / 2
+    } else {
+        order.memory_bytes
+    };
     let memory = RuntimeEnvBuilder::new()
-        .with_memory_limit(order.memory_bytes, 1.0)
+        .with_memory_limit(counted, 1.0)
         .with_disk_manager_builder(
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
         );
@@ -42,6 +50,7 @@ fn new_session(order: &Order) -> Result<SessionContext> {
         .with_default_catalog_and_schema(CATALOG, DEFAULT_NAMESPACE)
         .with_target_partitions(order.threads)
         .with_batch_size(GATHERED_ROWS)
+        .with_round_robin_repartition(false)
         // Fields such as `userId` need no quotes.
         .set_bool("datafusion.sql_parser.enable_ident_normalization", false);
     Ok(SessionContext::new_with_config_rt(
@@ -102,11 +111,19 @@ pub(super) async fn plan(job: &Arc<Job>) -> Result<SendableRecordBatchStream> {
         .with_allow_ddl(false)
         .with_allow_dml(false);
     only_reads.with_allow_statements(false).verify_plan(&plan)?;
-    session
-        .execute_logical_plan(plan)
-        .await?
-        .execute_stream()
-        .await
+    let steps = session.state().create_physical_plan(&plan).await?;
+    execute_stream(
+        steps.transform_up(without_gathering)?.data,
+        session.task_ctx(),
+    )
+}
+
+/// A filter passes on what it has at once, so that large messages do not pile up and `LIMIT` ends soon.
+fn without_gathering(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    Ok(match step.downcast_ref::<FilterExec>() {
+        Some(filter) => Transformed::yes(Arc::new(filter.with_batch_size(1)?)),
+        None => Transformed::no(step),
+    })
 }
 
 fn named_in(options: &ShowStatementOptions) -> Result<Option<NamespaceName>> {
