@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import rig
+from relay import distant
 from rig import ROOT, Bench, BenchError, Broker
 
 CACHE, PARTS = ROOT / ".cache", ROOT / "benches/features"
@@ -28,6 +29,8 @@ PYTHON, JARS = CACHE / "features/bin/python", f"{CACHE}/peers/lib/*"
 KEEP = ["defaultRetentionTimeInMinutes=-1", "defaultRetentionSizeInMB=-1"]
 KEY = "for-the-benchmark"
 ROUNDS = 3
+# A round trip in seconds, and bytes a second.
+FAR = (0.02, 125e6)
 
 
 def wait_until(what: str, holds: Callable[[], object]) -> None:
@@ -52,23 +55,26 @@ def s3(*words: str) -> subprocess.CompletedProcess[str]:
 
 
 @contextlib.contextmanager
-def with_minio(bench: Bench) -> Iterator[tuple[Broker, str, int]]:
+def with_minio(bench: Bench, is_far: bool = False) -> Iterator[tuple[Broker, str, int]]:
     """A broker that offloads each 1,000 entries at once, its bucket's URL, and MinIO's pid."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     os.environ.update(MINIO_ROOT_USER=KEY, MINIO_ROOT_PASSWORD=KEY)
     os.environ.update(MINIO_UPDATE="off", MINIO_BROWSER="off")
-    own = {"Bucket": "cold", "Region": "us-east-1", "ServiceEndpoint": f"http://{address}"}
+    own = {"Bucket": "cold", "Region": "us-east-1"}
     own |= {"CredentialId": KEY, "CredentialSecret": KEY}
     settings = [f"s3ManagedLedgerOffload{key}={value}" for key, value in own.items()]
     settings += ["managedLedgerOffloadDriver=aws-s3", "managedLedgerOffloadThresholdInBytes=0"]
     settings += ["managedLedgerOffloadDeletionLagMs=0", "managedLedgerMaxEntriesPerLedger=1000"]
     command: list[str | Path] = [CACHE / "servers/bin/minio", "server", "--quiet", "s3"]
     command += ["--address", address, "--console-address", "127.0.0.1:0"]
+    near = f"http://{address}"
     with rig.scratch(bench.folder) as folder, rig.spawned(command, folder) as minio:
-        wait_until("MinIO", lambda: not s3("-X", "PUT", f"http://{address}/cold").returncode)
-        with bench.geminga_in(folder, *KEEP, *settings) as broker:
-            yield broker, f"http://{address}/cold", minio.pid
+        wait_until("MinIO", lambda: not s3("-X", "PUT", f"{near}/cold").returncode)
+        with distant(near, *FAR) if is_far else contextlib.nullcontext(near) as url:
+            settings.append(f"s3ManagedLedgerOffloadServiceEndpoint={url}")
+            with bench.geminga_in(folder, *KEEP, *settings) as broker:
+                yield broker, f"{url}/cold", minio.pid
 
 
 def fill_cold(bench: Bench, broker: Broker, load: str) -> tuple[str, list[Any]]:
@@ -85,8 +91,13 @@ def fill_cold(bench: Bench, broker: Broker, load: str) -> tuple[str, list[Any]]:
 
 
 def cold(bench: Bench) -> Iterator[str]:
+    yield f"Cold read on loopback: {cold_read(bench, is_far=False)}"
+    yield f"Cold read over a link: {cold_read(bench, is_far=True)}"
+
+
+def cold_read(bench: Bench, is_far: bool) -> str:
     messages = 1_000_000
-    with with_minio(bench) as (broker, bucket, _):
+    with with_minio(bench, is_far) as (broker, bucket, _):
         topic, _ = fill_cold(bench, broker, f"--count {messages} --batch 100")
         objects = re.findall(r"<Key>([^<]*\d)</Key>.*?<Size>(\d+)<", s3(bucket).stdout)
         megabytes = sum(int(size) for _, size in objects) / 1e6
@@ -98,7 +109,7 @@ def cold(bench: Bench) -> Iterator[str]:
             taken = seconds(bench.perf, broker, f"{load} --receiver-queue 10000")
             ours.append(messages * 1024 / 1e6 / taken)
     read, download = statistics.median(ours), statistics.median(plain)
-    yield f"Cold read: {read:.0f} MB/s; curl {download:.0f}; ratio {read / download:.2f}"
+    return f"{read:.0f} MB/s; curl {download:.0f}; ratio {read / download:.2f}"
 
 
 def sql(bench: Bench) -> Iterator[str]:

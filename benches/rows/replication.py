@@ -1,15 +1,10 @@
 """Geo-replication between two standalones, directly and over a long link."""
 
-import contextlib
-import queue
-import socket
-import socketserver
-import threading
 import time
-from collections.abc import Iterator
 
 import rig
 from peers import Rig
+from relay import distant
 from rig import BenchError, Broker
 
 from . import Sample, scaled
@@ -18,43 +13,6 @@ from .speed import WINDOW
 ROUND_TRIP_SECONDS = 0.1
 MESSAGES = 1_000_000
 PRODUCE = "produce --in-flight 10000"
-
-
-def carry(source: socket.socket, sink: socket.socket) -> None:
-    """Half a round trip late, with up to 64 MiB under way."""
-    under_way: queue.Queue[tuple[float, bytes]] = queue.Queue(64)
-
-    def deliver() -> None:
-        with contextlib.suppress(OSError):
-            while (piece := under_way.get())[1]:
-                time.sleep(max(0, piece[0] - time.monotonic()))
-                sink.sendall(piece[1])
-
-    threading.Thread(target=deliver, daemon=True).start()
-    with contextlib.suppress(OSError):
-        while data := source.recv(rig.MIB):
-            under_way.put((time.monotonic() + ROUND_TRIP_SECONDS / 2, data))
-    under_way.put((0, b""))
-
-
-@contextlib.contextmanager
-def long_link(url: str) -> Iterator[str]:
-    """A standalone on loopback has its clients keep to the address that they came by."""
-    host, port = url.removeprefix("pulsar://").split(":")
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self) -> None:
-            with socket.create_connection((host, int(port))) as far:
-                threading.Thread(target=carry, args=(far, self.request), daemon=True).start()
-                carry(self.request, far)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield f"pulsar://127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
 
 
 def replicate(bench: Rig, east: Broker, count: int, load: str) -> tuple[dict[str, float], float]:
@@ -89,7 +47,8 @@ def two_clusters(bench: Rig, scale: float) -> Sample:
         yield "Geminga: a consumer beside replication, msg/s", local["messages_per_second"]
         yield "Geminga: replication beside a consumer, msg/s", rate
         yield "Geminga: replication, msg/s", replicate(bench, east, count, PRODUCE)[1]
-        with long_link(west.url) as url:
+        # A standalone on loopback has its clients keep to the address that they came by.
+        with distant(west.url, ROUND_TRIP_SECONDS) as url:
             east.admin("POST", "clusters/west", {"brokerServiceUrl": url})
             yield (
                 "Geminga: replication over 100 ms, msg/s",
