@@ -2,7 +2,8 @@
 FROM rust:1.93-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --features sql \
+ARG FEATURES=sql
+RUN cargo build --release --locked --features "$FEATURES" \
  && strip target/release/geminga \
  && docker/lay-out target/release/geminga /pulsar
 

@@ -34,7 +34,8 @@ def test_the_launcher_takes_pulsars_flags_variables_and_a_remapped_port(home, se
     env |= {"PULSAR_PREFIX_brokerServicePort": str(port), "PULSAR_PREFIX_bindAddress": HOST}
     env |= {"PULSAR_MEM": "-Xmx1g"}
     flags = "--no-functions-worker -nss --advertised-address=localhost --num-bookies 2"
-    command = ["bash", "-c", f"cd {home} && {TESTCONTAINERS} {flags} >printed"]
+    first = f"cd {home} && bin/apply-config-from-env.py conf/pulsar_env.sh"
+    command = ["bash", "-c", f"{first} && {TESTCONTAINERS} {flags} >printed"]
     server = serve(command, web, env)
     mapped = stack.enter_context(relay(port))
     urls = {"web_url": f"http://{HOST}:{web}", "service_url": f"pulsar://{HOST}:{mapped}"}

@@ -4,7 +4,7 @@ name: geminga-cluster
 
 x-node: &node
   image: geminga
-  build: { context: ../.., dockerfile: docker/Dockerfile }
+  pull_policy: never
   command: [bin/pulsar, broker, --run-bookie]
   depends_on:
     zookeeper: { condition: service_healthy }
@@ -21,6 +21,8 @@ services:
   node1:
     <<: *node
     hostname: node1
+    # Only one builds it, or they would race for its name.
+    build: { context: ../.., dockerfile: docker/Dockerfile }
     environment:
       PULSAR_PREFIX_metadataStoreUrl: zk:zookeeper:2181
       PULSAR_PREFIX_advertisedAddress: node1
