@@ -31,6 +31,7 @@ class Direction:
                 while (piece := under_way.get())[1]:
                     time.sleep(max(0, piece[0] - time.monotonic()))
                     sink.sendall(piece[1])
+                sink.shutdown(socket.SHUT_WR)
 
         threading.Thread(target=deliver, daemon=True).start()
         with contextlib.suppress(OSError):
