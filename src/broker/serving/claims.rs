@@ -3,12 +3,17 @@
 //! A claim may be wider than today's bundles, until its owner has followed a split. So claims are
 //! looked up by range, and a new one stands only if no other broker's overlaps it afterwards.
 
-use super::{Holding, Seat, Unit};
+use super::{Holding, Seat, Unit, moving};
 use crate::{
-    broker::{Broker, BrokerError, bundles::Bundle, locks::Scope, stopping},
+    broker::{
+        Broker, BrokerError,
+        bundles::{Bundle, place},
+        locks::Scope,
+        stopping,
+    },
     cluster::Notice,
     metadata::{Expect, MetadataError},
-    names::NamespaceName,
+    names::{NamespaceName, TopicName},
 };
 
 fn folder(namespace: &NamespaceName) -> String {
@@ -64,6 +69,23 @@ pub async fn overlapping(
 }
 
 impl Broker {
+    /// Fails unless the store itself says that the log's bundle is this broker's. One that is cut off
+    /// from it goes on serving, and does not know when its session has ended.
+    pub(in crate::broker) async fn confirm_claim(
+        &self,
+        log: &TopicName,
+    ) -> Result<(), BrokerError> {
+        let Some(seat) = &self.0.seat else {
+            return Ok(());
+        };
+        let (bundle, _) = (seat.holding(log.namespace(), place(log))).ok_or_else(moving)?;
+        let path = path(&(log.namespace().clone(), bundle));
+        match seat.store.holder(&path).await? {
+            Some(claim) if claim.is_own => Ok(()),
+            _ => Err(moving()),
+        }
+    }
+
     pub(super) async fn adopt_bundle(self, unit: Unit) -> Result<(), BrokerError> {
         let (seat, (namespace, bundle)) = (self.seat()?, &unit);
         let _turn = self

@@ -123,12 +123,12 @@ impl Seat {
         })
     }
 
-    fn holding(&self, namespace: &NamespaceName, place: u32) -> Option<Holding> {
+    fn holding(&self, namespace: &NamespaceName, place: u32) -> Option<(Bundle, Holding)> {
         let held = self.held.lock();
         held.get(namespace)?
             .iter()
             .find(|it| it.0.covers(place))
-            .map(|it| *it.1)
+            .map(|it| (*it.0, *it.1))
     }
 
     fn units(&self) -> Vec<(Unit, Holding)> {
@@ -170,7 +170,7 @@ impl Broker {
     pub fn serves(&self, log: &TopicName) -> bool {
         (self.0.seat.as_ref()).is_none_or(|seat| {
             seat.holding(log.namespace(), place(log))
-                .is_some_and(|it| !it.is_closing)
+                .is_some_and(|it| !it.1.is_closing)
         })
     }
 
@@ -233,7 +233,7 @@ impl Broker {
         loop {
             let is_late = Instant::now() >= deadline;
             let holding = seat.holding(namespace, place);
-            if holding.is_some_and(|it| !it.is_closing) {
+            if holding.is_some_and(|it| !it.1.is_closing) {
                 return Ok(Owner::Here);
             }
             self.check_running()?;

@@ -301,8 +301,13 @@ impl TopicTask {
         self.after(flushed, |task, _, now| sequel(task, now));
     }
 
+    /// As `after_flush`, and only once no crash can bring back a send that has failed.
+    fn after_final_flush(&mut self, sequel: impl FnOnce(&mut Self, Now) + Send + 'static) {
+        self.after_flush(|task, now| task.when(Awaited::List(task.log.last_change()), now, sequel));
+    }
+
     pub(super) fn end_transaction(&mut self, txn: TxnId, commit: bool, reply: Reply<()>) {
-        self.after_flush(move |task, now| {
+        self.after_final_flush(move |task, now| {
             task.derived.end_transaction(txn, commit, &mut task.log);
             let mut cursors = Vec::new();
             for subscription in task.subscriptions.values_mut() {

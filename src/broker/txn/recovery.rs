@@ -23,6 +23,8 @@ use crate::{
 
 /// A former owner that does not know it yet may still begin transactions, which must time out too.
 const STRAY_PAUSE: Duration = Duration::from_secs(30);
+/// After a failure, and doubled with each further one. Open transactions hold up their topics meanwhile.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 /// The topic whose owner runs the coordinator.
 pub fn seat_of(coordinator: u64) -> Result<TopicName, BrokerError> {
@@ -138,14 +140,19 @@ impl Broker {
     }
 
     pub(in crate::broker) async fn look_for_stray_transactions(self) {
+        let (mut pause, mut retry) = (STRAY_PAUSE, FIRST_RETRY);
         while self.is_clustered() {
             tokio::select! {
                 () = self.0.coordinator.look_again.notified() => {}
-                () = sleep(STRAY_PAUSE) => {}
+                () = sleep(pause) => {}
             }
-            if let Err(error) = self.recover_transactions().await {
-                tracing::warn!("stored transactions cannot be read now: {error}");
-            }
+            (pause, retry) = match self.recover_transactions().await {
+                Ok(()) => (STRAY_PAUSE, FIRST_RETRY),
+                Err(error) => {
+                    tracing::warn!("stored transactions cannot be read now: {error}");
+                    (retry, STRAY_PAUSE.min(retry * 2))
+                }
+            };
         }
     }
 }

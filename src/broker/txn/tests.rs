@@ -1,18 +1,27 @@
 //! The coordinator on a paused clock, over a store that can fail.
 
+use bytes::Bytes;
 use tokio::time::sleep;
 
 use super::{
     life::{MAX_REMEMBERED, REMEMBER_FOR},
+    topics::End,
     *,
 };
 use crate::{
-    broker::Ports,
+    bookie::Bookie,
+    broker::{Ports, peers::Call},
+    client::Socket,
     clock::TestClock,
+    cluster::{Joining, Member, Transport},
     config::Config,
-    ledger::testing::{FakeCluster, spec},
+    host::Network,
+    ledger::{
+        LedgerClient,
+        testing::{FakeCluster, spec},
+    },
     managed_ledger::LogStore,
-    metadata::MetadataStore,
+    metadata::{MetadataStore, simulated::Server},
 };
 
 async fn try_start(cluster: &FakeCluster) -> Result<Broker, BrokerError> {
@@ -204,4 +213,61 @@ async fn no_task_holds_the_broker_after_shutdown() {
     broker.shutdown().await.unwrap();
     sleep(Duration::from_millis(1)).await;
     assert_eq!(Arc::strong_count(&broker.0), 1);
+}
+
+struct NoPeers;
+
+#[async_trait::async_trait]
+impl Transport for NoPeers {
+    async fn call(&self, _: &Member, _: &'static str, _: Bytes) -> Result<Bytes, String> {
+        Err("there is no other broker".into())
+    }
+
+    async fn open_line(&self, _: &Member, _: &str) -> Result<Box<dyn Socket>, String> {
+        Err("there is no other broker".into())
+    }
+
+    async fn is_down(&self, _: &Member) -> bool {
+        true
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_has_lost_its_session_unawares_ends_no_transaction() {
+    let (network, own) = (Network::default(), [10, 0, 0, 1].into());
+    let server = Server::new(network.clone(), [10, 0, 0, 2].into());
+    let (store, wires) = (server.connect(own, 2000, 5000), network.clone());
+    let keeper = server.address;
+    tokio::spawn(async move {
+        loop {
+            wires.advance(1);
+            server.step(|_| true);
+            sleep(Duration::from_millis(1)).await;
+        }
+    });
+    let (config, clock) = (Arc::new(Config::default()), Arc::new(TestClock::start()));
+    let bookie: Arc<dyn Bookie> = FakeCluster::new(1).bookies[0].clone();
+    let ledgers = LedgerClient::new(store.clone(), vec![bookie], clock.clone());
+    let quorum = spec(1, 1, 1).quorum;
+    let logs = LogStore::new(config.clone(), quorum, store.clone(), ledgers).clustered();
+    let (transport, ports) = (Arc::new(NoPeers), Ports { broker: 1, web: 2 });
+    let joining = Joining { store, transport };
+    let broker = Broker::join(config, joining, logs, quorum, clock, ports);
+    let (broker, log) = (broker.await.unwrap(), TopicName::parse("t").unwrap());
+    broker.topic(&log, true).await.unwrap();
+    let id = TxnId {
+        coordinator: 1,
+        number: 2,
+    };
+    let end = End {
+        log: log.clone(),
+        id,
+        commit: true,
+    };
+    end.clone().run(&broker).await.unwrap();
+
+    network.set_cut(own, keeper, true);
+    sleep(Duration::from_secs(10)).await;
+    assert!(broker.serves(&log));
+    end.run(&broker).await.unwrap_err();
 }

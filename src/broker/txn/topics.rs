@@ -2,6 +2,7 @@
 //!
 //! In a cluster that broker admits a transaction only from its record, read under the lock that its
 //! ending there takes too. The record is decided before any ending, so no admission follows one.
+//! A former owner may have nothing to write, and so meet no fence: an ending asks the store who owns.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -52,6 +53,7 @@ impl Broker {
     }
 
     async fn end_here(&self, name: &TopicName, id: TxnId, commit: bool) -> Result<(), BrokerError> {
+        self.confirm_claim(name).await?;
         let topic = self.topic(name, false).await;
         if self.is_clustered() {
             let _turn = self.0.locks.exclusive(Scope::Node(record::path(id))).await;

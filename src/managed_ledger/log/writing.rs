@@ -143,6 +143,8 @@ impl ManagedLedger {
 
     pub(super) fn reject(&mut self, error: LedgerError) -> LogEvent {
         self.queue.clear();
+        // Until the ledger's end is listed, a recovery may keep what is refused here.
+        self.last_change_of_ledgers();
         self.trouble = Trouble {
             has_failed_sends: true,
             ..Trouble::default()

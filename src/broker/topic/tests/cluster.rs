@@ -335,3 +335,26 @@ async fn only_an_old_ledger_that_nothing_names_is_an_orphan() {
     sleep(3600 * SECOND).await;
     assert_eq!(logs.delete_orphans(ledgers).await, Ok(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_does_not_end_while_a_crash_could_bring_back_its_failed_send() {
+    let cluster = FakeCluster::new(2);
+    let (mut it, line) = owner(&cluster).await;
+    let txn = TxnId {
+        coordinator: 1,
+        number: 2,
+    };
+    it.context.admissions.admit(txn, name());
+    cluster.bookies[0].refuse_adds();
+    it.publish_with(|it| (it.txnid_most_bits, it.txnid_least_bits) = (Some(1), Some(2)));
+    sleep(SECOND).await;
+    // Answered in the turn in which the send fails.
+    let cutter = line.clone();
+    it.producer.close(Reply::new(move |_| cutter.cut(true)));
+    sleep(40 * SECOND).await;
+    assert!(line.is_cut.load(Ordering::SeqCst));
+    let stats = it.after_crash().await.topic.stats().await.unwrap();
+    assert_eq!(stats.transactions.open, 1);
+    let abort = it.topic.end_transaction(txn, false);
+    assert!(timeout(10 * SECOND, abort).await.is_err());
+}
