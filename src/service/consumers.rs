@@ -232,6 +232,10 @@ impl Connection {
         }
         let txn = TxnId::from_bits(ack.txnid_most_bits, ack.txnid_least_bits);
         let is_valid = !cumulative || ack.message_id.len() == 1;
+        // The topic would drop the ack, and might have the consumer by the time it is asked to confirm.
+        let is_early = ack.request_id.is_some()
+            && (self.consumers.get_mut(consumer_id))
+                .is_some_and(|it| it.link.stage() == Stage::Attaching);
         if is_valid && txn.is_none() {
             let feedback = if cumulative {
                 Feedback::AckUntil
@@ -269,6 +273,7 @@ impl Connection {
             _ if !is_valid => reply.send(Err(BrokerError::Invalid(
                 "a cumulative ack takes one message id".to_owned(),
             ))),
+            None if is_early => reply.send(Err(BrokerError::NoConsumer)),
             None => self.ask(consumer_id, reply, Consumer::sync),
             Some(txn) => {
                 let claim = |id: &MessageIdData| Claim {
