@@ -164,3 +164,22 @@ def test_a_reader_of_the_latest_misses_nothing_across_an_unload(start):
     fresh = site.socket(f"reader/{T}-fresh")
     site.send("t-fresh", [b"first"])
     assert text_of(fresh.next()) == "first"
+
+
+@pytest.mark.parametrize("first", ["Earliest", "Latest"])
+def test_a_consumer_that_is_not_durable_keeps_its_place_across_an_unload(start, first):
+    site = start(KEEP_ALL)
+    site.send("t", [b"old"])
+    query = f"subscriptionMode=NonDurable&subscriptionInitialPosition={first}"
+    consumer = site.socket(f"consumer/{T}/s?{query}")
+    if first == "Earliest":
+        assert text_of(frame := consumer.next()) == "old"
+        consumer.send({"messageId": frame["messageId"]})
+    site.send("t", [b"unanswered"])
+    assert text_of(consumer.next()) == "unanswered"
+    # Its answer shows that the ack before it has been read.
+    consumer.send({"type": "isEndOfTopic"})
+    assert consumer.next() == {"endOfTopic": False}
+    site.call("PUT", f"{at('t')}/unload")
+    site.call("POST", f"topics/{T}", {"messages": [{"payload": "new"}]})
+    assert [text_of(consumer.next()) for _ in range(2)] == ["unanswered", "new"]

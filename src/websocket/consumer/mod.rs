@@ -85,11 +85,12 @@ impl Consumer {
             return part.use_permits(cost);
         }
         part.close_entry(position);
+        part.expected = Some(position.next());
         let start = part
             .command
             .start_message_id
             .as_ref()
-            .filter(|it| it.position() == position)
+            .filter(|it| self.is_reader && it.position() == position)
             .map(order);
         let mut dead = self
             .dead_letters
@@ -167,6 +168,9 @@ impl Consumer {
                         other => part.has_ended |= other.command.kind() == Type::ReachedEndOfTopic,
                     },
                     Event::Lost => {
+                        if !self.is_reader {
+                            part.keep_place();
+                        }
                         part.forget();
                         part.link.reopen(frame(&part.command));
                         self.drop_ready(at);

@@ -39,7 +39,7 @@ impl Consumer {
             ("Latest", InitialPosition::Latest),
             ("Earliest", InitialPosition::Earliest),
         ];
-        let command = CommandSubscribe {
+        let mut command = CommandSubscribe {
             subscription: name.to_string(),
             sub_type: query.choice("subscriptionType", &kinds)?.into(),
             consumer_name: query.text("consumerName").map(Into::into),
@@ -51,6 +51,12 @@ impl Consumer {
             )?),
             ..Default::default()
         };
+        if !command.durable() && topic.is_persistent() {
+            command.start_message_id = Some(match command.initial_position() {
+                InitialPosition::Earliest => Position::EARLIEST.into(),
+                InitialPosition::Latest => Position::LATEST.into(),
+            });
+        }
         let dead_letters = match query.number("maxRedeliverCount")?.filter(|&it| it > 0) {
             Some(most) => {
                 let dead = query
@@ -69,7 +75,7 @@ impl Consumer {
             asked: query.flag("pullMode")?.then_some(0),
             ack_timeout: Some(query.millis("ackTimeoutMillis", 0)?).filter(|it| !it.is_zero()),
             nack_delay: query.millis("negativeAckRedeliveryDelay", 60_000)?,
-            ..Self::open(route, topic, command, query).await?
+            ..Self::open(route, topic, command, query, false).await?
         })
     }
 
@@ -94,17 +100,14 @@ impl Consumer {
             start_message_id: Some(start),
             ..Default::default()
         };
-        let reader = Self::open(route, topic, command, query).await?;
+        let reader = Self::open(route, topic, command, query, true).await?;
         if is_place && reader.parts.len() > 1 {
             return Err(Failure::new(
                 400,
                 "a message's id belongs to one partition: name that",
             ));
         }
-        Ok(Self {
-            is_reader: true,
-            ..reader
-        })
+        Ok(reader)
     }
 
     async fn open(
@@ -112,6 +115,7 @@ impl Consumer {
         topic: TopicName,
         mut command: CommandSubscribe,
         query: &Query,
+        is_reader: bool,
     ) -> Result<Self, Failure> {
         let discards =
             query.choice("cryptoFailureAction", &[("FAIL", false), ("DISCARD", true)])?;
@@ -129,8 +133,10 @@ impl Consumer {
         };
         let command = |log: &TopicName| CommandSubscribe {
             topic: log.to_string(),
-            start_message_id: match &ends {
-                Some(ends) => Some(ends.get(log).copied().unwrap_or(Position::EARLIEST).into()),
+            start_message_id: match ends.as_ref().map(|it| it.get(log)) {
+                // A reader passes over the message that it names.
+                Some(Some(end)) if is_reader => Some(end.previous().max(Position::EARLIEST).into()),
+                Some(end) => Some(end.copied().unwrap_or(Position::EARLIEST).into()),
                 None => command.start_message_id.clone(),
             },
             ..command.clone()
@@ -151,7 +157,7 @@ impl Consumer {
             ack_timeout: None,
             nack_delay: Duration::ZERO,
             dead_letters: None,
-            is_reader: false,
+            is_reader,
             discards,
             turn: 0,
             pulse_at: Instant::now(),
@@ -160,7 +166,7 @@ impl Consumer {
     }
 }
 
-/// Where each log that exists ends now. A reader that asked for the latest again after a move would
+/// Where each log that exists ends now. A socket that asked for the latest again after a move would
 /// miss what was published meanwhile.
 async fn ends(
     route: &Route,
@@ -173,7 +179,7 @@ async fn ends(
     let mut ends = HashMap::new();
     for log in logs {
         let end = route.broker.end_of(&log).await?;
-        ends.insert(log, end.previous().max(Position::EARLIEST));
+        ends.insert(log, end);
     }
     Ok(ends)
 }

@@ -31,6 +31,8 @@ pub struct Part {
     /// Messages that the socket has been sent and has not answered.
     pub outstanding: usize,
     pub has_ended: bool,
+    /// Where the broker goes on, once it has sent anything.
+    pub expected: Option<Position>,
     permits: u32,
     used: u32,
 }
@@ -45,6 +47,7 @@ impl Part {
             due: BTreeSet::new(),
             outstanding: 0,
             has_ended: false,
+            expected: None,
             permits,
             used: 0,
         };
@@ -59,6 +62,20 @@ impl Part {
             consumer_id: 0,
             message_permits: self.permits,
         }));
+    }
+
+    fn first_owed(&self) -> Option<Position> {
+        let oldest = self.open.first_key_value();
+        let oldest = oldest.map(|(at, open)| open.chunks.first().unwrap_or(at));
+        oldest.copied().into_iter().chain(self.expected).min()
+    }
+
+    /// A subscription that is not durable ends with its topic's load, and must be told where to go on.
+    pub fn keep_place(&mut self) {
+        self.expected = self.first_owed();
+        if let (Some(start), Some(owed)) = (&mut self.command.start_message_id, self.expected) {
+            *start = owed.into();
+        }
     }
 
     /// Everything will come again.
@@ -151,6 +168,7 @@ impl Part {
     pub fn ask_again(&mut self, now: Instant) -> bool {
         let mut request = CommandRedeliverUnacknowledgedMessages::default();
         while let Some(&(_, position)) = self.due.first().filter(|it| it.0 <= now) {
+            self.expected = self.first_owed();
             request.message_ids.extend(self.close_entry(position));
         }
         if request.message_ids.is_empty() {
