@@ -86,8 +86,13 @@ def main() -> int:
         "--ignored",
         "--nocapture",
     ]
-    verdict = execute(check, ROOT, {"GEMINGA_TEST_HISTORY": str(HISTORY)})
+    variables = {"GEMINGA_TEST_HISTORY": str(HISTORY)}
+    if status:
+        variables["GEMINGA_TEST_UNFINISHED"] = "true"
+    verdict = execute(check, ROOT, variables)
     print(verdict.output[verdict.output.find("running 1 test") :].strip() or verdict.output)
+    if status:
+        print("FAILED: the run ended early, so what is still owed was not checked; see its error")
     return status or verdict.status or int("1 passed" not in verdict.output)
 
 

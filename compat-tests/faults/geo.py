@@ -1,6 +1,7 @@
 """The same run over clusters that replicate to each other: the three nodes, and standalones."""
 
 import json
+import math
 import random
 import urllib.request
 from pathlib import Path
@@ -70,8 +71,9 @@ class GeoRun(Run):
 
         return mend
 
-    def is_drained(self, stage: str) -> bool:
+    def backlog(self, stage: str) -> float:
         """Replication first, since it adds to subscriptions. The roaming one must follow."""
+        total = 0.0
         for part, figure in (
             ("replication", "replicationBacklog"),
             ("subscriptions", "msgBacklog"),
@@ -79,9 +81,10 @@ class GeoRun(Run):
             for node, *_ in self.clusters:
                 for topic in ("everywhere", "python"):
                     stats = self.ask(node, f"persistent/public/default/{topic}/stats")
-                    if stats is None or any(it[figure] for it in json.loads(stats)[part].values()):
-                        return False
-        return True
+                    if stats is None:
+                        return math.inf
+                    total += sum(it[figure] for it in json.loads(stats)[part].values())
+        return total
 
     def record_ledgers(self) -> None:
         """None are recorded, since each cluster numbers its own from 0."""

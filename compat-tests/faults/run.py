@@ -1,6 +1,7 @@
 """One run, inside its namespaces: rounds of overlapping faults, and a recovery after each."""
 
 import json
+import math
 import random
 import signal
 import time
@@ -99,14 +100,29 @@ class Run:
     def is_whole(self) -> bool:
         return all(self.ask(node, "brokers/ready") is not None for node in self.nodes)
 
-    def is_drained(self, stage: str) -> bool:
-        def has_no_backlog(topic: str) -> bool:
+    def backlog(self, stage: str) -> float:
+        """Of all that is due by that stage. Infinite while some of it is unknown."""
+
+        def of_topic(topic: str) -> float:
             stats = self.ask(self.nodes[0], f"persistent/public/default/{topic}/stats")
             subscriptions = json.loads(stats or "{}").get("subscriptions", {})
             due = [it for name, it in subscriptions.items() if name != "late" or stage == "last"]
-            return bool(due) and not any(it["msgBacklog"] for it in due)
+            return sum(it["msgBacklog"] for it in due) if due else math.inf
 
-        return all(map(has_no_backlog, ("batched", "keyed", "python", "left", "right")))
+        return sum(map(of_topic, ("batched", "keyed", "python", "left", "right")))
+
+    def drain(self, stage: str) -> None:
+        """A busy machine may take long, so only a backlog that has stopped shrinking is a failure."""
+        least = math.inf
+
+        def has_shrunk() -> bool:
+            nonlocal least
+            before, least = least, min(least, self.backlog(stage))
+            return least < before
+
+        while least:
+            self.wait(has_shrunk, f"a backlog of {least} to shrink")
+            time.sleep(0.1)
 
     def strike(self) -> Remedy:
         """Begins a fault, and returns what ends it."""
@@ -176,7 +192,7 @@ class Run:
     def finish(self, clients: Clients, stage: str) -> None:
         clients.enter(stage)
         self.wait(lambda: clients.have_finished(stage), f"the receipts of stage {stage}")
-        self.wait(lambda: self.is_drained(stage), "the backlogs to drain")
+        self.drain(stage)
         self.record_ledgers()
 
 

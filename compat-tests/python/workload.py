@@ -56,7 +56,12 @@ class Producer:
     def __init__(self) -> None:
         self.sent = self.confirmed = 0
         self.inner = clients[0].create_producer(
-            TOPIC, producer_name=TOPIC, send_timeout_millis=0, batching_enabled=True
+            TOPIC,
+            producer_name=TOPIC,
+            send_timeout_millis=0,
+            batching_enabled=True,
+            # Or else it counts anew when it reconnects before its first receipt.
+            initial_sequence_id=0,
         )
 
     def send(self) -> None:

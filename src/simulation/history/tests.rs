@@ -21,7 +21,10 @@ fn a_recorded_history_keeps_every_promise() {
         history.record(serde_json::from_str(&line.unwrap()).unwrap());
     }
     println!("{:?}", history.counts());
-    history.check_complete(None).unwrap();
+    match env::var_os("GEMINGA_TEST_UNFINISHED") {
+        Some(_) => history.check().unwrap(),
+        None => history.check_complete(None).unwrap(),
+    }
     assert!(history.counts()["confirmed messages"] > 0);
 }
 
