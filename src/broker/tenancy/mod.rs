@@ -200,6 +200,14 @@ impl Broker {
         }
     }
 
+    /// Asks the store, where a cache that is behind must not decide.
+    pub(super) async fn namespace_is_gone(
+        &self,
+        name: &NamespaceName,
+    ) -> Result<bool, BrokerError> {
+        Ok(!self.0.catalog.exists(&namespace_path(name)).await?)
+    }
+
     /// Keeps a namespace from being deleted.
     pub(super) async fn hold_namespace(
         &self,

@@ -286,6 +286,12 @@ impl Broker {
                 },
             )
             .await;
+        // Such a topic has no owner to ask.
+        if matches!(outcome, Err(BrokerError::NotFound(_)))
+            && self.namespace_is_gone(name.namespace()).await?
+        {
+            return Ok(());
+        }
         outcome.map_err(|error| BrokerError::Storage(format!("on topic {name}: {error}")))
     }
 

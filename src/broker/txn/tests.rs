@@ -24,10 +24,14 @@ use crate::{
     metadata::{MetadataStore, simulated::Server},
 };
 
-async fn try_start(cluster: &FakeCluster) -> Result<Broker, BrokerError> {
-    let config = Arc::new(Config::default().with(|it| {
+fn config() -> Arc<Config> {
+    Arc::new(Config::default().with(|it| {
         it.messaging.transaction_coordinator_enabled = true;
-    }));
+    }))
+}
+
+async fn try_start(cluster: &FakeCluster) -> Result<Broker, BrokerError> {
+    let config = config();
     let (store, clock) = (cluster.metadata.clone(), Arc::new(TestClock::start()));
     let quorum = spec(1, 1, 1).quorum;
     let logs = LogStore::new(config.clone(), quorum, store.clone(), cluster.client());
@@ -232,8 +236,8 @@ impl Transport for NoPeers {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_broker_that_has_lost_its_session_unawares_ends_no_transaction() {
+/// A cluster's only broker, and what cuts it off from ZooKeeper.
+async fn start_clustered() -> (Broker, impl FnOnce()) {
     let (network, own) = (Network::default(), [10, 0, 0, 1].into());
     let server = Server::new(network.clone(), [10, 0, 0, 2].into());
     let (store, wires) = (server.connect(own, 2000, 5000), network.clone());
@@ -245,7 +249,7 @@ async fn a_broker_that_has_lost_its_session_unawares_ends_no_transaction() {
             sleep(Duration::from_millis(1)).await;
         }
     });
-    let (config, clock) = (Arc::new(Config::default()), Arc::new(TestClock::start()));
+    let (config, clock) = (config(), Arc::new(TestClock::start()));
     let bookie: Arc<dyn Bookie> = FakeCluster::new(1).bookies[0].clone();
     let ledgers = LedgerClient::new(store.clone(), vec![bookie], clock.clone());
     let quorum = spec(1, 1, 1).quorum;
@@ -253,7 +257,25 @@ async fn a_broker_that_has_lost_its_session_unawares_ends_no_transaction() {
     let (transport, ports) = (Arc::new(NoPeers), Ports { broker: 1, web: 2 });
     let joining = Joining { store, transport };
     let broker = Broker::join(config, joining, logs, quorum, clock, ports);
-    let (broker, log) = (broker.await.unwrap(), TopicName::parse("t").unwrap());
+    (broker.await.unwrap(), move || {
+        network.set_cut(own, keeper, true)
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_whose_namespace_is_gone_holds_up_no_transaction_in_a_cluster() {
+    let (broker, _) = start_clustered().await;
+    let id = begin(&broker).await;
+    // It is refused only once the record has it.
+    add(&broker, id, ["public/gone/t"]).await.unwrap_err();
+    let record = broker.find_transaction(id).unwrap().record();
+    assert_eq!(record.topics().unwrap().len(), 1);
+    end(&broker, id, false).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_has_lost_its_session_unawares_ends_no_transaction() {
+    let ((broker, cut_off), log) = (start_clustered().await, TopicName::parse("t").unwrap());
     broker.topic(&log, true).await.unwrap();
     let id = TxnId {
         coordinator: 1,
@@ -266,7 +288,7 @@ async fn a_broker_that_has_lost_its_session_unawares_ends_no_transaction() {
     };
     end.clone().run(&broker).await.unwrap();
 
-    network.set_cut(own, keeper, true);
+    cut_off();
     sleep(Duration::from_secs(10)).await;
     assert!(broker.serves(&log));
     end.run(&broker).await.unwrap_err();
