@@ -92,7 +92,7 @@ def main() -> int:
     verdict = execute(check, ROOT, variables)
     print(verdict.output[verdict.output.find("running 1 test") :].strip() or verdict.output)
     if status:
-        print("FAILED: the run ended early, so what is still owed was not checked; see its error")
+        print("FAILED: see the error above. What the history still owes was not checked")
     return status or verdict.status or int("1 passed" not in verdict.output)
 
 

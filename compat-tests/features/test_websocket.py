@@ -183,3 +183,15 @@ def test_a_consumer_that_is_not_durable_keeps_its_place_across_an_unload(start, 
     site.call("PUT", f"{at('t')}/unload")
     site.call("POST", f"topics/{T}", {"messages": [{"payload": "new"}]})
     assert [text_of(consumer.next()) for _ in range(2)] == ["unanswered", "new"]
+
+
+def test_a_shared_consumer_that_is_not_durable_misses_no_delayed_message_across_an_unload(start):
+    site = start(KEEP_ALL)
+    producer = site.socket(f"producer/{T}")
+    consumer = site.socket(f"consumer/{T}/s?subscriptionMode=NonDurable&subscriptionType=Shared")
+    assert producer.publish("delayed", deliverAfterMs=3000)["result"] == "ok"
+    assert producer.publish("prompt")["result"] == "ok"
+    consumer.send({"messageId": consumer.next()["messageId"]})
+    site.call("PUT", f"{at('t')}/unload")
+    while text_of(consumer.next()) != "delayed":
+        pass

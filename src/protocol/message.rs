@@ -182,6 +182,11 @@ impl Unpacker {
         Ok(None)
     }
 
+    /// The earliest chunk of the messages that are not whole yet.
+    pub fn first_held(&self) -> Option<Position> {
+        self.partial.iter().flat_map(|it| &it.chunks).copied().min()
+    }
+
     fn held_bytes(&self) -> usize {
         self.partial.iter().map(|it| it.bytes.len()).sum()
     }

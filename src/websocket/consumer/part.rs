@@ -64,17 +64,26 @@ impl Part {
         }));
     }
 
-    fn first_owed(&self) -> Option<Position> {
-        let oldest = self.open.first_key_value();
-        let oldest = oldest.map(|(at, open)| open.chunks.first().unwrap_or(at));
-        oldest.copied().into_iter().chain(self.expected).min()
+    /// Whether one consumer gets everything, in order.
+    fn is_ordered(&self) -> bool {
+        matches!(
+            self.command.sub_type(),
+            SubType::Exclusive | SubType::Failover
+        )
     }
 
     /// A subscription that is not durable ends with its topic's load, and must be told where to go on.
+    /// Where messages come in any order, no later place than its first is safe.
     pub fn keep_place(&mut self) {
-        self.expected = self.first_owed();
-        if let (Some(start), Some(owed)) = (&mut self.command.start_message_id, self.expected) {
-            *start = owed.into();
+        if self.command.start_message_id.is_some() && self.is_ordered() {
+            let open = self
+                .open
+                .iter()
+                .map(|(at, it)| *it.chunks.first().unwrap_or(at));
+            let owed = open.chain(self.unpacker.first_held()).chain(self.expected);
+            if let Some(first) = owed.min() {
+                (self.command.start_message_id, self.expected) = (Some(first.into()), None);
+            }
         }
     }
 
@@ -166,18 +175,15 @@ impl Part {
 
     /// Returns whether everything comes again, as it does where one consumer gets all in order.
     pub fn ask_again(&mut self, now: Instant) -> bool {
-        let mut request = CommandRedeliverUnacknowledgedMessages::default();
-        while let Some(&(_, position)) = self.due.first().filter(|it| it.0 <= now) {
-            self.expected = self.first_owed();
-            request.message_ids.extend(self.close_entry(position));
-        }
-        if request.message_ids.is_empty() {
+        if self.due.first().is_none_or(|it| it.0 > now) {
             return false;
         }
-        let is_ordered = matches!(
-            self.command.sub_type(),
-            SubType::Exclusive | SubType::Failover
-        );
+        self.keep_place();
+        let mut request = CommandRedeliverUnacknowledgedMessages::default();
+        while let Some(&(_, position)) = self.due.first().filter(|it| it.0 <= now) {
+            request.message_ids.extend(self.close_entry(position));
+        }
+        let is_ordered = self.is_ordered();
         if is_ordered {
             self.forget();
             self.command.consumer_epoch = Some(self.command.consumer_epoch() + 1);
