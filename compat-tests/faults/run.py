@@ -112,7 +112,7 @@ class Run:
         return sum(map(of_topic, ("batched", "keyed", "python", "left", "right")))
 
     def drain(self, stage: str) -> None:
-        """A busy machine may take long, so only a backlog that has stopped shrinking is a failure."""
+        """A busy machine may take long, so only a backlog that stops shrinking is a failure."""
         least = math.inf
 
         def has_shrunk() -> bool:
