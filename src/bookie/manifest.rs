@@ -23,6 +23,10 @@ pub const IDENTITY: &str = "identity";
 pub const COPIES: [&str; 2] = ["manifest.0", "manifest.1"];
 const IDENTITY_MAGIC: [u8; 4] = *b"GMB\x01";
 const MANIFEST_MAGIC: [u8; 4] = *b"GMM\x01";
+/// What comes before a file's body.
+const FRAME_BYTES: usize = 12;
+/// With more, two copies may be wrong together, and a wrong salt would make every entry look damaged.
+const MOST_FLIPS: u32 = 16;
 const LEAST_COPY_BYTES: u64 = 32 << 10;
 
 /// Whose data a folder holds.
@@ -48,7 +52,32 @@ impl Owner {
         {
             return on_file;
         }
-        Manifest::read(disk, folder)?.map_or(on_file, |(manifest, _)| Ok(Some(manifest.owner)))
+        match Manifest::read(disk, folder)? {
+            Some((manifest, _)) => Ok(Some(manifest.owner)),
+            None => on_file.and_then(|_| Self::piece_together(disk, folder)),
+        }
+    }
+
+    /// When none of the three files is whole: each bit as two of them have it.
+    pub fn piece_together(disk: &dyn Disk, folder: &Path) -> Result<Option<Self>, FileError> {
+        let mut files = Vec::new();
+        for name in [IDENTITY, COPIES[0], COPIES[1]] {
+            let file = Handle::open(disk, folder.join(name), Access::Read);
+            match tolerate(Cause::Missing, file)? {
+                Some(file) => files.push(file.read_all()?),
+                None => return Ok(None),
+            }
+        }
+        let vote = |at: usize| {
+            let [a, b, c] = [0, 1, 2].map(|file| files[file].get(at).copied());
+            Some(a? & b? | a? & c? | b? & c?)
+        };
+        let body = Vec::from_iter((FRAME_BYTES..).map_while(vote));
+        let outvoted = (files.iter())
+            .flat_map(|file| file.iter().skip(FRAME_BYTES).zip(&body))
+            .map(|(own, chosen)| (own ^ chosen).count_ones());
+        let is_sure = outvoted.sum::<u32>() <= MOST_FLIPS && vote(3) == Some(IDENTITY_MAGIC[3]);
+        Ok(Self::decode(&mut &body[..]).filter(|_| is_sure))
     }
 
     /// `None` if the identity file is missing or damaged.
@@ -247,7 +276,7 @@ fn frame(magic: [u8; 4], body: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = magic.to_vec();
     out.put_u64(0);
     body(&mut out);
-    let length = out.len() as u32 - 12;
+    let length = (out.len() - FRAME_BYTES) as u32;
     out[8..12].copy_from_slice(&length.to_be_bytes());
     seal(&mut out);
     out
@@ -263,7 +292,7 @@ fn read_body(disk: &dyn Disk, path: &Path, magic: [u8; 4]) -> Result<Option<Vec<
     let Some(mut length) = bytes.get(8..12) else {
         return Ok(None);
     };
-    let framed = bytes.get(..12 + length.get_u32() as usize);
+    let framed = bytes.get(..FRAME_BYTES + length.get_u32() as usize);
     let version = bytes[3];
     let found = [magic[0], magic[1], magic[2], version];
     match framed.and_then(|framed| unseal(found, framed)) {

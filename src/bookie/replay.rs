@@ -46,6 +46,11 @@ pub fn open(options: &BookieOptions<'_>, now: Instant) -> Result<Parts, FileErro
         Err(error) if error.cause == Cause::Damaged && manifest.is_some() => None,
         on_file => on_file?,
     };
+    let lacks_identity = on_file.is_none();
+    let on_file = match on_file {
+        None if manifest.is_none() => Owner::piece_together(&*folder.disk, &folder.path)?,
+        on_file => on_file,
+    };
     let is_new = on_file.is_none() && manifest.is_none();
     let in_manifest = manifest.as_ref().map(|(manifest, _)| &manifest.owner);
     let owner = choose_owner(options, &folder, [on_file.as_ref(), in_manifest], &files)?;
@@ -98,7 +103,7 @@ pub fn open(options: &BookieOptions<'_>, now: Instant) -> Result<Parts, FileErro
     let mut keeper = Keeper::new(store.clone(), options.config, writer, next_segment, now);
     keeper.adopt_files(&files, now)?;
     // After the manifest, so that an identity without a manifest always means a loss.
-    if on_file.is_none() {
+    if lacks_identity {
         owner.write(&folder)?;
     }
     let active = keeper.prepare_segment(store.gauge.measure(now)?, now)?;

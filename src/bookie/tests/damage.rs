@@ -2,7 +2,10 @@ use bytes::BytesMut;
 
 use super::*;
 use crate::{
-    bookie::format::{Commit, Place, Row, Salt},
+    bookie::{
+        format::{Commit, Place, Row, Salt},
+        manifest::Owner,
+    },
     disk::Fault,
 };
 
@@ -292,6 +295,37 @@ fn without_a_manifest_entries_are_kept_and_ledgers_are_in_limbo() {
         assert!(in_limbo(&rig, 1));
         rig.settle();
     }
+}
+
+#[test]
+fn a_flipped_bit_in_the_identity_and_in_both_manifests_stops_no_start() {
+    let names = ["identity", "manifest.0", "manifest.1"];
+    for first in 0..37 {
+        let mut rig = Rig::new();
+        rig.fill(&[1], 30);
+        for (offset, name) in (first..).zip(names) {
+            rig.disk.flip_bit(&rig.folder.join(name), offset);
+        }
+        let found = Owner::find(&rig.disk, &rig.folder).unwrap().unwrap();
+        rig.open();
+        rig.assert_holds(1, 30);
+        assert!(in_limbo(&rig, 1));
+        assert_eq!(Owner::read(&rig.disk, &rig.folder).unwrap(), Some(found));
+    }
+}
+
+#[test]
+fn an_identity_is_not_guessed_from_two_damaged_manifests() {
+    let mut rig = Rig::new();
+    rig.fill(&[1], 30);
+    let path = rig.folder.join("identity");
+    let zeros = vec![0; rig.contents(&path).len()];
+    let file = rig.disk.open(&path, Access::Write).unwrap();
+    file.write_at(0, &zeros).unwrap();
+    rig.disk.flip_bit(&rig.folder.join("manifest.0"), 12);
+    rig.disk.flip_bit(&rig.folder.join("manifest.1"), 13);
+    let error = rig.try_open(|_| {}).unwrap_err().to_string();
+    assert!(error.contains("lost along with the manifest"), "{error}");
 }
 
 #[test]
