@@ -28,6 +28,7 @@ class Verdicts(unittest.TestCase):
 
     def test_nothing_excuses_a_broker_that_died(self):
         self.assertEqual(verdict(1, "--- FAIL: TestA (0s)", "pulsar"), Verdict.EXCUSED)
+        self.assertEqual(verdict(1, "--- FAIL: TestA (0s)", "races"), Verdict.EXCUSED)
         self.assertEqual(verdict(1, "--- FAIL: TestA (0s)", "pulsar", "died"), Verdict.FAILED)
         self.assertEqual(verdict(0, "--- PASS: TestA (0s)", None, "died"), Verdict.FAILED)
 

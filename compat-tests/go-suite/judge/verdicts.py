@@ -10,6 +10,8 @@ from runner.commands import Finished, RunnerError
 
 from .module import function_of
 
+KINDS = ("docker", "skips", "pulsar", "races")
+
 
 class Verdict(Enum):
     PASSED = "ok"
@@ -29,7 +31,7 @@ def parse_exceptions(text: str, tests: Collection[str]) -> dict[str, Excuse]:
         if not line.strip() or line.startswith("#"):
             continue
         match [field.strip() for field in line.split("|")]:
-            case [test, "docker" | "skips" | "pulsar" as kind, reason] if test in tests and reason:
+            case [test, kind, reason] if test in tests and kind in KINDS and reason:
                 excuses[test] = Excuse(kind, reason)
             case _:
                 raise RunnerError(f"exceptions.txt: not a known `test | kind | reason`: {line}")
@@ -51,7 +53,7 @@ class Outcome:
         if self._ended_with("PASS"):
             return Verdict.PASSED
         kind = excuse.kind if excuse else None
-        if kind == "pulsar" or (kind == "skips" and self._ended_with("SKIP")):
+        if kind in ("pulsar", "races") or (kind == "skips" and self._ended_with("SKIP")):
             return Verdict.EXCUSED
         return Verdict.FAILED
 
