@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.pulsar.client.api.ClientBuilder;
@@ -51,12 +52,17 @@ public final class Workload {
   private final Random random = new Random();
   private final AtomicLong names = new AtomicLong();
   private final PulsarClient client;
+  private final String url;
   private final History history;
+  /** Only for its links to the coordinators. */
+  private PulsarClient transactor;
   private volatile boolean calm;
 
   private Workload(String url, String path) throws Exception {
     history = new History(path);
-    client = impatient(url).enableTransaction(true).build();
+    this.url = url;
+    client = impatient(url).build();
+    transactor = impatient(url).enableTransaction(true).build();
   }
 
   static ClientBuilder impatient(String url) {
@@ -225,9 +231,24 @@ public final class Workload {
     history.record("acked", "consumer", consumer, "place", History.place(message.getMessageId()), "cumulative", cumulative, "txn", nameOf(txn));
   }
 
+  /**
+   * If a connection closes just as a coordinator has accepted it, the client keeps the dead one for
+   * good. So a client that times out here is replaced.
+   */
+  private Transaction begin() throws Exception {
+    try {
+      return transactor.newTransaction().withTransactionTimeout(8, SECONDS).build().get(9, SECONDS);
+    } catch (TimeoutException error) {
+      PulsarClient stuck = transactor;
+      transactor = impatient(url).enableTransaction(true).build();
+      stuck.closeAsync();
+      throw error;
+    }
+  }
+
   /** One that fails is left to its timeout. */
   private void transact(Consumer<byte[]> consumer, String name, List<Message<byte[]>> messages, List<Sender> outputs) throws Exception {
-    Transaction txn = client.newTransaction().withTransactionTimeout(8, SECONDS).build().get(10, SECONDS);
+    Transaction txn = begin();
     List<CompletableFuture<Void>> steps = new ArrayList<>();
     outputs.forEach(output -> steps.add(output.send(txn)));
     for (Message<byte[]> message : messages) {
